@@ -1,0 +1,76 @@
+// Hopper's barriers, clusters and tile copies (TMA). Shared memory is named by 32-bit addresses.
+#pragma once
+
+__device__ inline uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
+
+// Also publishes earlier barrier initialisations to the whole cluster.
+__device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
+// Synchronises the 128 threads that use barrier `id`; 0 belongs to __syncthreads.
+__device__ inline void warpgroup_sync(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id) : "memory"); }
+
+// Makes this thread's shared-memory writes visible to TMA and the tensor cores.
+__device__ inline void fence_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+__device__ inline void barrier_init(uint32_t barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+// Arrives, and makes the phase also wait for `bytes` of tile loads.
+__device__ inline void barrier_expect(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+__device__ inline void barrier_arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// Arrives at the same barrier in block `rank` of the cluster.
+__device__ inline void barrier_arrive_in(uint32_t barrier, uint32_t rank) {
+  asm volatile(
+      "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
+      ::"r"(barrier), "r"(rank) : "memory");
+}
+
+// Waits for the phase of this parity. A wait of many seconds is a bug, and traps rather than hangs.
+__device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
+  asm volatile(
+      "{ .reg .pred done; .reg .u32 tries;\n"
+      "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @done bra DONE;\n"
+      "mov.u32 tries, 0;\n"
+      "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @done bra DONE;\n"
+      "add.u32 tries, tries, 1; setp.lt.u32 done, tries, 0x10000000; @done bra AGAIN;\n"
+      "trap;\n"
+      "DONE: }" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+__device__ inline void prefetch_descriptor(const Tiles& tiles) { asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory"); }
+
+// Loads a tile to the same address in each of the cluster's first BLOCKS blocks, or just in this one.
+template <int BLOCKS = 1>
+__device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, int batch, uint32_t barrier) {
+  if constexpr (BLOCKS == 1) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+                 ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier) : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
+        ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(uint16_t((1 << BLOCKS) - 1)) : "memory");
+  }
+}
+
+__device__ inline void tile_store(const Tiles& tiles, int column, int row, int batch, uint32_t from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\ncp.async.bulk.commit_group;"
+               ::"l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(from) : "memory");
+}
+
+// Waits until all but this thread's latest PENDING stores have read their shared memory.
+template <int PENDING>
+__device__ void wait_for_store_reads() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// Stores four 8 x 8 matrices of halves. Each lane gives the address of one row.
+__device__ inline void store_matrices(uint32_t row, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+}

@@ -1,0 +1,3 @@
+fn main() {
+    warpline::build::Kernels::new().folder("kernels").compile();
+}

@@ -1,0 +1,63 @@
+"""Assembles every cached PTX module for each GPU that would run it, as a driver's JIT will."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from os import cpu_count
+from pathlib import Path
+
+# Each tier, with targets that take it as their highest.
+TARGETS = {"50": ["50", "70"], "75": ["75"], "80": ["80", "120"], "90a": ["90a"]}
+# ptxas reports these and still succeeds, but each is a large loss of speed.
+SLOW = re.compile(r"Potential Performance Loss|[1-9]\d{2,} bytes spill stores")
+
+
+def jobs(cache: Path) -> list[tuple[Path, str]]:
+    """Pairs each target with the module that the engine would pick for it."""
+    variants: dict[str, dict[str, Path]] = {}
+    for path in sorted(cache.glob("*/*.ptx.z")):
+        name, tier = path.name.split(".")[:2]
+        variants.setdefault(name, {})[tier] = path
+    pairs = []
+    for built in variants.values():
+        module = None
+        for tier, targets in TARGETS.items():
+            module = built.get(tier, module)
+            if module is not None:
+                pairs += [(module, target) for target in targets]
+    return pairs
+
+
+def assemble(ptxas: str, module: Path, target: str) -> tuple[bool, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "module.ptx")
+        source.write_bytes(zlib.decompress(module.read_bytes()))
+        command = [ptxas, "-v", f"-arch=sm_{target}", source.name, "-o", "module.cubin"]
+        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    passed = run.returncode == 0 and not SLOW.search(run.stderr)
+    usage = ", ".join(re.findall(r"\d+ registers|[1-9]\d* bytes (?:stack|spill stores)", run.stderr))
+    return passed, f"{module.name} for sm_{target}: {usage if passed else run.stderr}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ptxas")
+    parser.add_argument("-v", "--verbose", action="store_true", help="print each module's registers and spills")
+    args = parser.parse_args()
+    work = jobs(Path(__file__).parent.parent / "cuda" / "ptx")
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        results = list(pool.map(lambda job: assemble(args.ptxas, *job), work))
+    for passed, line in results:
+        if args.verbose or not passed:
+            print(line)
+    failures = sum(not passed for passed, _ in results)
+    print(f"ptxas assembled {len(results) - failures} of {len(results)} modules cleanly")
+    return int(failures > 0 or not results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,91 @@
+// The twin of cuda/matmul_tiled.cu. The planner counts this kernel's loop iterations, for devices
+// that bound them: keep `iterations_per_k` in step with it.
+
+#include "lib/numbers.wgsl"
+
+const TILE = 16u * SIDE;
+const DEPTH = 8u;
+const LOADS = TILE * DEPTH / THREADS;
+const PITCH = TILE + 4u;
+
+var<workgroup> a_slice: array<I, DEPTH * PITCH>;
+var<workgroup> b_slice: array<I, DEPTH * PITCH>;
+
+// The row and depth of a thread's load `j`. Threads run along the axis that is denser in memory.
+fn load_place(thread: u32, j: u32, along_k: bool) -> vec2<u32> {
+    let i = j * THREADS + thread;
+    return select(vec2(i % TILE, i / TILE), vec2(i / DEPTH, i % DEPTH), along_k);
+}
+
+// A thread's rows, and its columns, come in fours that lie 64 apart.
+fn spread(i: u32) -> u32 { return i / 4u * 64u + i % 4u; }
+
+fn store_pair(at: u32, first: O, second: O, has_second: bool) {
+#if O in f16 bf16
+    // A whole word needs no merging with its neighbour.
+    if has_second && (args.c_offset + at) % 2u == 0u {
+#if O in f16
+        atomicStore(&c[(args.c_offset + at) / 2u], f16_to_bits(first) | (f16_to_bits(second) << 16u));
+#else
+        atomicStore(&c[(args.c_offset + at) / 2u], bf16_to_bits(first) | (bf16_to_bits(second) << 16u));
+#endif
+        return;
+    }
+#endif
+    store_one(at, first);
+    if has_second { store_one(at + 1u, second); }
+}
+
+fn store_one(at: u32, value: O) {
+    if args.accumulate != 0u { c_store(at, c_load(at) + value); } else { c_store(at, value); }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(at: Position) {
+    let m_tiles = (args.m + TILE - 1u) / TILE;
+    let n_tiles = (args.n + TILE - 1u) / TILE;
+    let batch = block_index(at) / n_tiles / m_tiles;
+    if batch >= args.batches { return; }
+    let first_row = block_index(at) / n_tiles % m_tiles * TILE;
+    let first_column = block_index(at) % n_tiles * TILE;
+    let row = at.thread / 16u * 4u;
+    let column = at.thread % 16u * 4u;
+
+    var sums: array<array<I, SIDE>, SIDE>;
+    for (var first_k = 0u; first_k < args.k; first_k += DEPTH) {
+        for (var j = 0u; j < LOADS; j++) {
+            let in_a = load_place(at.thread, j, args.a_strides_2 <= args.a_strides_1);
+            let in_b = load_place(at.thread, j, args.b_strides_2 <= args.b_strides_1);
+            var from_a = I();
+            var from_b = I();
+            if first_row + in_a.x < args.m && first_k + in_a.y < args.k {
+                from_a = a_load(batch * args.a_strides_0 + (first_row + in_a.x) * args.a_strides_1 + (first_k + in_a.y) * args.a_strides_2);
+            }
+            if first_column + in_b.x < args.n && first_k + in_b.y < args.k {
+                from_b = b_load(batch * args.b_strides_0 + (first_column + in_b.x) * args.b_strides_1 + (first_k + in_b.y) * args.b_strides_2);
+            }
+            a_slice[in_a.y * PITCH + in_a.x] = from_a;
+            b_slice[in_b.y * PITCH + in_b.x] = from_b;
+        }
+        workgroupBarrier();
+        for (var depth = 0u; depth < DEPTH; depth++) {
+            var from_b: array<I, SIDE>;
+            for (var j = 0u; j < SIDE; j++) { from_b[j] = b_slice[depth * PITCH + column + spread(j)]; }
+            for (var i = 0u; i < SIDE; i++) {
+                let from_a = a_slice[depth * PITCH + row + spread(i)];
+                for (var j = 0u; j < SIDE; j++) { sums[i][j] = multiply_add(from_a, from_b[j], sums[i][j]); }
+            }
+        }
+        workgroupBarrier();
+    }
+
+    for (var i = 0u; i < SIDE; i++) {
+        let at_row = first_row + row + spread(i);
+        for (var j = 0u; j < SIDE; j += 2u) {
+            let at_column = first_column + column + spread(j);
+            if at_row < args.m && at_column < args.n {
+                store_pair(batch * args.c_strides_0 + at_row * args.c_strides_1 + at_column, sums[i][j], sums[i][j + 1u], at_column + 1u < args.n);
+            }
+        }
+    }
+}

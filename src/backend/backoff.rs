@@ -1,0 +1,12 @@
+//! How often a wait polls.
+
+use std::time::Duration;
+
+/// Shorter than this, a sleep's own slack would be much of the wait.
+const SPIN: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+
+/// The pause before the next poll: none at first, then a small share of the time already waited.
+pub fn pause_after(waited: Duration) -> Duration {
+    if waited < SPIN { Duration::ZERO } else { (waited / 128).min(LONGEST_PAUSE) }
+}

@@ -1,0 +1,175 @@
+//! What the engine reports about devices.
+
+use std::{fmt, str::FromStr};
+
+use crate::build::abi::{DType, Tier};
+
+/// A way to reach a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// NVIDIA's driver API.
+    Cuda,
+    /// Vulkan, Metal, DX12 or OpenGL, through wgpu.
+    Wgpu,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cuda => "cuda",
+            Self::Wgpu => "wgpu",
+        })
+    }
+}
+
+/// Which back end an engine takes. Parses from `auto`, `cuda` or `wgpu`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BackendPreference {
+    /// CUDA, else a hardware wgpu adapter, else a software one.
+    #[default]
+    Auto,
+    /// CUDA, or an error.
+    Cuda,
+    /// wgpu, or an error.
+    Wgpu,
+}
+
+impl FromStr for BackendPreference {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "cuda" => Ok(Self::Cuda),
+            "wgpu" => Ok(Self::Wgpu),
+            _ => Err(format!("{text:?} is not a back end; use auto, cuda or wgpu")),
+        }
+    }
+}
+
+/// One GPU of this machine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The name that its driver gives it.
+    pub name: String,
+    /// The back ends that see it, in order of preference.
+    pub backends: Vec<Backend>,
+    /// Whether it is really the CPU.
+    pub software: bool,
+}
+
+/// A back end that was passed over.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Which one.
+    pub backend: Backend,
+    /// Why, and what would make it work.
+    pub reason: String,
+}
+
+/// What an engine chose, and why.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EngineInfo {
+    /// The back end in use.
+    pub backend: Backend,
+    /// The device's name.
+    pub device: String,
+    /// The API and driver, with their versions.
+    pub driver: String,
+    /// Whether the device is really the CPU.
+    pub software: bool,
+    /// On CUDA, the architecture that the driver compiles for, such as `sm_90a`.
+    pub jit_target: Option<String>,
+    /// The earlier choices that were passed over.
+    pub skipped: Vec<Skipped>,
+    /// What the device can do.
+    pub capabilities: Capabilities,
+}
+
+/// A device's limits and features, which are all that an operation's planner sees of it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The highest tier of CUDA kernels that the engine runs; `None` where it runs shaders.
+    pub tier: Option<Tier>,
+    /// Multiprocessors or compute units; an estimate where the API does not tell.
+    pub multiprocessors: usize,
+    /// The most threads in a block.
+    pub max_threads: usize,
+    /// The most shared memory for a block.
+    pub shared_bytes: usize,
+    /// The device's memory, or this process's budget of it, where the API tells.
+    pub memory_bytes: Option<usize>,
+    /// The largest allocation.
+    pub max_buffer_bytes: usize,
+    /// The most bytes that one kernel argument may span.
+    pub max_binding_bytes: usize,
+    /// The most loop iterations, in all, that one thread may safely run in one launch.
+    pub loop_budget: Option<usize>,
+    /// Whether kernels can use warp or subgroup operations.
+    pub subgroups: bool,
+    /// Whether SPIR-V kernels load.
+    pub spirv: bool,
+    /// Whether the device can time its own work.
+    pub timestamps: bool,
+    pub(crate) f64: bool,
+    pub(crate) i64: bool,
+    /// Bytes of shader arguments that travel without a buffer.
+    pub(crate) immediate_bytes: usize,
+    /// What the offset and length of a transfer must be a multiple of.
+    pub(crate) copy_alignment: usize,
+    /// Whether the device can copy straight from and to `Memory::Host`.
+    pub(crate) pinned_memory: bool,
+}
+
+impl Capabilities {
+    /// Whether the device can compute with this type. Any type can be stored and copied.
+    pub fn supports(&self, dtype: DType) -> bool {
+        match dtype {
+            DType::F64 | DType::C64 => self.f64,
+            DType::I64 => self.i64,
+            _ => true,
+        }
+    }
+}
+
+/// Devices for planner tests.
+#[cfg(test)]
+impl Capabilities {
+    pub(crate) fn h100() -> Self {
+        Self {
+            tier: Some(Tier::Sm90a),
+            multiprocessors: 132,
+            max_threads: 1024,
+            shared_bytes: 227 << 10,
+            memory_bytes: Some(80 << 30),
+            max_buffer_bytes: usize::MAX,
+            max_binding_bytes: usize::MAX,
+            loop_budget: None,
+            subgroups: true,
+            spirv: false,
+            timestamps: true,
+            f64: true,
+            i64: true,
+            immediate_bytes: 0,
+            copy_alignment: 1,
+            pinned_memory: true,
+        }
+    }
+
+    pub(crate) fn lavapipe() -> Self {
+        Self {
+            tier: None,
+            multiprocessors: 2,
+            shared_bytes: 32 << 10,
+            max_binding_bytes: (128 << 20) - 32,
+            loop_budget: Some(32_768),
+            ..Self::h100()
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The thread that submits to wgpu's queue and polls it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::batch::{Batch, Command};
+use super::gpu::Gpu;
+use crate::backend::exit::{self, Busy};
+use crate::backend::pause_after;
+use crate::error::Result;
+
+/// Keeps the device fed while a long backlog is encoded.
+const MAX_BATCH: usize = 256;
+
+pub fn run(gpu: &Arc<Gpu>, commands: &Receiver<Command>) {
+    while let Ok(first) = commands.recv() {
+        let Some(_busy) = Busy::begin().filter(|_| gpu.fault().is_none()) else {
+            gpu.lose("the process is exiting");
+            // Dropping a command can call a driver that is being torn down.
+            if exit::is_exiting() {
+                std::mem::forget(first);
+            }
+            continue;
+        };
+        // A failure has become the device's fault, which every waiter sees.
+        let _ = serve(gpu, commands, first);
+    }
+}
+
+/// Submits commands until the device is idle again.
+fn serve(gpu: &Arc<Gpu>, commands: &Receiver<Command>, first: Command) -> Result<()> {
+    let (mut next, mut in_flight, mut last_progress) = (Some(first), VecDeque::new(), Instant::now());
+    loop {
+        if let Some(first) = next.take() {
+            let mut batch = vec![first];
+            while batch.len() < MAX_BATCH && !matches!(batch.last(), Some(Command::Event(_))) {
+                let Ok(command) = commands.try_recv() else { break };
+                batch.push(command);
+            }
+            in_flight.push_back(gpu.run(|| Batch::submit(gpu, batch))?);
+            last_progress = Instant::now();
+        }
+
+        // A blocking poll would hold up other threads' calls, and new commands.
+        gpu.run(|| gpu.device.poll(wgpu::PollType::Poll))?.map_err(|error| gpu.lose(error.to_string()))?;
+        while in_flight.front().is_some_and(Batch::has_run) {
+            gpu.run(|| in_flight.pop_front().map(Batch::finish))?;
+            last_progress = Instant::now();
+        }
+        if in_flight.is_empty() {
+            return Ok(());
+        }
+
+        let pause = pause_after(last_progress.elapsed());
+        match if exit::is_exiting() { Err(RecvTimeoutError::Disconnected) } else { commands.recv_timeout(pause) } {
+            Ok(command) => next = Some(command),
+            Err(RecvTimeoutError::Timeout) => thread::yield_now(),
+            Err(RecvTimeoutError::Disconnected) => thread::sleep(pause.max(Duration::from_micros(100))),
+        }
+    }
+}

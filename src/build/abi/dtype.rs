@@ -1,0 +1,63 @@
+//! Element types, as values.
+
+use std::fmt;
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// `u8`.
+    U8,
+    /// `i32`.
+    I32,
+    /// `u32`.
+    U32,
+    /// `i64`. Arithmetic needs a device that has it.
+    I64,
+    /// IEEE half precision.
+    F16,
+    /// bfloat16.
+    BF16,
+    /// `f32`.
+    F32,
+    /// `f64`. Arithmetic needs a device that has it.
+    F64,
+    /// `Complex<f32>`.
+    C32,
+    /// `Complex<f64>`. Arithmetic needs a device that has `f64`.
+    C64,
+}
+
+impl DType {
+    /// Bytes in one element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::U8 => 1,
+            Self::F16 | Self::BF16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::F64 | Self::C32 => 8,
+            Self::C64 => 16,
+        }
+    }
+
+    /// Whether this is `u8`, `i32`, `u32` or `i64`.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::U8 | Self::I32 | Self::U32 | Self::I64)
+    }
+
+    /// Whether this is one of the complex types.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C32 | Self::C64)
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        use DType::*;
+        [U8, I32, U32, I64, F16, BF16, F32, F64, C32, C64].into_iter().find(|t| t.to_string() == name)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

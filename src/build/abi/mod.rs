@@ -1,0 +1,14 @@
+//! How Rust and a kernel agree on arguments. The build and the runtime share this code, so that
+//! what was checked at build time is what runs.
+
+mod dtype;
+pub mod ptx;
+mod signature;
+pub mod spirv;
+mod tier;
+pub mod wgsl;
+
+pub use dtype::DType;
+#[allow(unused_imports, reason = "each combination of features uses a different part")]
+pub use signature::{Field, Language, ParamKind, Signature, is_identifier};
+pub use tier::Tier;

@@ -1,0 +1,168 @@
+//! Finds kernel sources, compiles and checks them, and writes their Rust face.
+
+mod cuda_prelude;
+mod declaration;
+mod nvcc;
+mod rust;
+mod shaders;
+mod source;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fmt, fs};
+
+use declaration::Declaration;
+
+type Result<T> = std::result::Result<T, String>;
+
+/// Compiles a crate's kernels from its build script.
+///
+/// ```no_run
+/// warpline::build::Kernels::new().folder("kernels").compile();
+/// ```
+///
+/// The crate then includes `concat!(env!("OUT_DIR"), "/kernels.rs")`, which has a struct for each
+/// kernel.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Kernels {
+    folders: Vec<PathBuf>,
+    ptx_cache: Option<PathBuf>,
+    out_dir: Option<PathBuf>,
+    skip_cuda: bool,
+}
+
+/// Why kernels did not build, with the compiler's message.
+#[derive(Debug)]
+pub struct BuildError(String);
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BuildError {}
+
+/// The files that share one stem, and so make one kernel.
+#[derive(Default)]
+struct Twins {
+    cuda: Option<PathBuf>,
+    wgsl: Option<PathBuf>,
+    spirv: Option<PathBuf>,
+}
+
+impl Kernels {
+    /// An empty set of kernels.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds every `.cu`, `.wgsl` and `.spv` file directly in `folder`. Files with the same stem are
+    /// one kernel.
+    pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folders.push(folder.into());
+        self
+    }
+
+    /// Takes PTX from `folder`, a copy of an earlier build's `$OUT_DIR/ptx`, while the sources are
+    /// unchanged. A crate that ships it builds without nvcc.
+    pub fn ptx_cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.ptx_cache = Some(folder.into());
+        self
+    }
+
+    /// With `false`, kernels get no CUDA form and nvcc is not needed.
+    pub fn cuda(mut self, enabled: bool) -> Self {
+        self.skip_cuda = !enabled;
+        self
+    }
+
+    /// Writes to `folder` in place of `$OUT_DIR`.
+    pub fn out_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.out_dir = Some(folder.into());
+        self
+    }
+
+    /// Compiles the kernels, or prints the cause and fails the build.
+    pub fn compile(self) {
+        if let Err(error) = self.try_compile() {
+            eprintln!("error: {error}");
+            std::process::exit(1);
+        }
+    }
+
+    /// Compiles the kernels.
+    pub fn try_compile(self) -> std::result::Result<(), BuildError> {
+        self.run().map_err(BuildError)
+    }
+
+    fn run(self) -> Result<()> {
+        let out_dir = self.out_dir.clone().or_else(|| env::var_os("OUT_DIR").map(PathBuf::from));
+        let out_dir = absolute(&out_dir.ok_or("OUT_DIR is not set: call this from a build script")?)?;
+        let mut ptx = nvcc::PtxBuild::new(&out_dir, self.ptx_cache.as_deref());
+        let mut code = String::new();
+        let mut names = Vec::new();
+        for (name, twins) in self.find()? {
+            let mut build = || {
+                let cuda = twins.cuda.as_deref().map(source::Source::read).transpose()?;
+                let wgsl = twins.wgsl.as_deref().map(source::Source::read).transpose()?;
+                let declaration = Declaration::parse(&name, cuda.iter().chain(&wgsl).map(|source| source.text()))?;
+                let forms = rust::Forms {
+                    ptx: cuda.filter(|_| !self.skip_cuda).map(|source| ptx.add(&source, &declaration)).transpose()?,
+                    wgsl: wgsl.map(|source| shaders::check_wgsl(&source, &declaration)).transpose()?,
+                    spirv: twins.spirv.as_deref().map(|path| shaders::check_spirv(path, &declaration)).transpose()?,
+                };
+                Ok(rust::kernel(&declaration, &forms))
+            };
+            code += &build().map_err(|error: String| format!("kernel `{name}`: {error}"))?;
+            names.push(name);
+        }
+        ptx.finish()?;
+        write(&out_dir.join("kernels.rs"), code + &rust::list(&names))
+    }
+
+    fn find(&self) -> Result<BTreeMap<String, Twins>> {
+        let mut kernels = BTreeMap::<String, Twins>::new();
+        for folder in &self.folders {
+            watch(folder);
+            for entry in fs::read_dir(folder).map_err(at(folder))? {
+                let path = entry.map_err(at(folder))?.path();
+                let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                // Editors and macOS leave hidden files with a source's ending beside it.
+                let Some((stem, kind @ ("cu" | "wgsl" | "spv"))) =
+                    file.rsplit_once('.').filter(|_| !file.starts_with('.'))
+                else {
+                    continue;
+                };
+                let twins = kernels.entry(stem.to_owned()).or_default();
+                let slot = match kind {
+                    "cu" => &mut twins.cuda,
+                    "wgsl" => &mut twins.wgsl,
+                    _ => &mut twins.spirv,
+                };
+                if slot.replace(path).is_some() {
+                    return Err(format!("two folders hold a file named {file}"));
+                }
+            }
+        }
+        Ok(kernels)
+    }
+}
+
+fn watch(path: &Path) {
+    println!("cargo:rerun-if-changed={}", path.display());
+}
+
+/// Prefixes an error with the path that it concerns.
+fn at<E: fmt::Display>(path: &Path) -> impl Fn(E) -> String {
+    move |error| format!("{}: {error}", path.display())
+}
+
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(at(path))
+}
+
+fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, contents)).map_err(at(path))
+}

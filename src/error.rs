@@ -1,0 +1,47 @@
+//! The crate's one error type.
+
+/// The result of anything that the engine does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong. The engine stays usable after every kind but [`Error::DeviceLost`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The arguments are wrong, on any device.
+    #[error("{0}")]
+    InvalidInput(String),
+    /// The request is sound, but this device or this operation cannot serve it.
+    #[error("unsupported: {0}")]
+    Unsupported(String),
+    /// No device fits the engine's options.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A kernel did not compile. Carries the compiler's message.
+    #[error("kernel did not compile: {0}")]
+    Compile(String),
+    /// An allocation does not fit under the pool's cap, or in the device.
+    #[error("out of memory: {0}")]
+    OutOfMemory(String),
+    /// The device did not make room for more work within the engine's `max_stall`.
+    #[error("overloaded: {0}")]
+    Overloaded(String),
+    /// A wait passed its deadline. The work itself goes on.
+    #[error("timed out waiting for the device")]
+    Timeout,
+    /// The device faulted. Every later call on this engine fails in the same way.
+    #[error("device lost: {0}")]
+    DeviceLost(String),
+    /// The driver refused a call for another reason.
+    #[error("driver error: {0}")]
+    Driver(String),
+}
+
+/// Returns `Error::InvalidInput` with a formatted message unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::InvalidInput(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;

@@ -1,0 +1,92 @@
+//! The matrix product.
+
+mod tiled;
+mod wgmma;
+
+use super::check_operand;
+use crate::error::{Error, Result, require};
+use crate::runtime::layout::{Dims, Layout, broadcast_shapes, element_count};
+use crate::runtime::{Stream, Tensor, Work};
+
+/// The matrix product, as `numpy.matmul` has it: the last two axes are matrices, the others are
+/// batches that broadcast, and a vector counts as one row of `a` or one column of `b`.
+///
+/// Transposed views cost nothing. On Hopper, `f16` and `bf16` run on the tensor cores; there, an
+/// operand or a result whose rows are not a multiple of 16 bytes goes through scratch of its size.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let a = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0], [2, 2])?;
+/// let gram = ops::matmul(&stream, &a, &a.t())?;
+/// assert_eq!(stream.download(&gram).wait()?, [5.0, 11.0, 11.0, 25.0]);
+/// # warpline::Result::Ok(())
+/// ```
+pub fn matmul<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>) -> Result<Tensor<T>> {
+    multiply(stream, a.as_untyped(), b.as_untyped()).map(Tensor::cast)
+}
+
+fn multiply(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    check_operand(stream, a)?;
+    check_operand(stream, b)?;
+    require!(a.dtype() == b.dtype(), "cannot multiply {} by {}", a.dtype(), b.dtype());
+    let mismatch =
+        |why| Error::InvalidInput(format!("cannot multiply shapes {:?} and {:?}: {why}", a.shape(), b.shape()));
+    // Both operands are seen with k last.
+    let b_rows = b.t();
+    let parts = |shape: &[usize]| match *shape {
+        [] => Err(mismatch("a matrix product takes no scalar")),
+        [k] => Ok((Dims::new(), None, k)),
+        [ref batch @ .., rows, k] => Ok((Dims::from_slice(batch), Some(rows), k)),
+    };
+    let ((a_batch, m, k), (b_batch, n, b_k)) = (parts(a.shape())?, parts(b_rows.shape())?);
+    if k != b_k {
+        return Err(mismatch("the inner lengths differ"));
+    }
+    let batch = broadcast_shapes(&a_batch, &b_batch).ok_or_else(|| mismatch("the batches do not broadcast"))?;
+    let shape: Dims = batch.iter().copied().chain(m).chain(n).collect();
+    let results = element_count(&shape)?;
+
+    let bytes = (a.bytes() as u64).saturating_add((b.bytes() + results * a.dtype().size()) as u64);
+    let flops = (results as u64).saturating_mul(k as u64 * if a.dtype().is_complex() { 8 } else { 2 });
+    let _operation = stream.operation("matmul", Work { bytes, flops });
+    if results == 0 {
+        return stream.output(a.dtype(), &shape);
+    }
+    let (mut a, mut b) = (one_batch_axis(stream, a, &batch)?, one_batch_axis(stream, &b_rows, &batch)?);
+    // A batch against one shared matrix is a single, taller product.
+    if b.strides()[0] == 0
+        && let Some(tall) = a.layout().reshape(&[1, a.shape()[0] * a.shape()[1], k])
+    {
+        (a, b) = (a.view(tall), b.slice(0, ..1)?);
+    }
+
+    let sizes = Sizes { batches: a.shape()[0], m: a.shape()[1], n: b.shape()[1], k };
+    let product = match wgmma::Plan::new(stream.capabilities(), a.dtype(), sizes) {
+        Some(plan) => plan.run(stream, &a, &b)?,
+        None => tiled::run(stream, &a, &b)?,
+    };
+    Ok(product.view(Layout::contiguous(&shape)))
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sizes {
+    batches: usize,
+    m: usize,
+    n: usize,
+    k: usize,
+}
+
+/// An operand as `[batches, rows, k]`, copied only if its batch axes do not merge into one.
+fn one_batch_axis(stream: &Stream, operand: &Tensor, batch: &[usize]) -> Result<Tensor> {
+    let (rows, k) = match *operand.shape() {
+        [.., rows, k] => (rows, k),
+        _ => (1, operand.len()),
+    };
+    let repeated = operand.broadcast(batch.iter().copied().chain([rows, k]).collect::<Dims>())?;
+    let shape = [batch.iter().product(), rows, k];
+    match repeated.layout().reshape(&shape) {
+        Some(layout) => Ok(operand.view(layout)),
+        None => stream.copy(&repeated)?.reshape(shape),
+    }
+}

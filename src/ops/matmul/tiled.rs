@@ -1,0 +1,124 @@
+//! The register-tiled product, which serves every type on every device.
+
+use super::Sizes;
+use crate::backend::{Capabilities, Grid};
+use crate::build::abi::DType;
+use crate::error::Result;
+use crate::ops::{accumulator, reduce};
+use crate::runtime::kernels::MatmulTiled;
+use crate::runtime::layout::{Layout, span};
+use crate::runtime::split::{self, Piece};
+use crate::runtime::{Stream, Tensor};
+
+/// A block is this many threads square.
+const THREADS_ACROSS: usize = 16;
+
+struct Plan {
+    /// Each thread computes `side` by `side` results.
+    side: usize,
+    /// Ranges of batch, m, n and k, one for each launch.
+    pieces: Vec<Piece>,
+    /// Whether k is cut, so that launches add to what earlier ones wrote.
+    accumulates: bool,
+}
+
+/// An upper bound on the shader's loop iterations for each element of k, exits included.
+fn iterations_per_k(side: usize) -> usize {
+    (side + 2) * (side + 2)
+}
+
+impl Plan {
+    fn new(device: &Capabilities, dtype: DType, a: &Layout, b: &Layout) -> Self {
+        let Sizes { batches, m, n, k } = sizes(a, b);
+        let spans = |extents: &[usize]| {
+            let [batches, rows, columns, k] = [0, 1, 2, 3].map(|axis| extents[axis]);
+            let written = span(&[batches, rows, columns], &[m * n, n, 1]) * accumulator(dtype).size();
+            [
+                span(&[batches, rows, k], &a.strides) * dtype.size(),
+                span(&[batches, columns, k], &b.strides) * dtype.size(),
+                written,
+            ]
+        };
+        let bound = split::to_fit(&[batches, m, n, k], device.max_binding_bytes, spans);
+
+        let max_k = |side| device.loop_budget.map_or(usize::MAX, |budget| budget / iterations_per_k(side));
+        let has_large_tiles = matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::F64)
+            && device.shared_bytes >= 2 * 8 * (8 * THREADS_ACROSS + 4) * accumulator(dtype).size();
+        let is_uncut = k <= max_k(8) && bound.iter().all(|piece| piece[3].len() == k);
+        let fills_device = m.min(n) > 4 * THREADS_ACROSS && blocks(batches, m, n, 8) >= device.multiprocessors;
+        let side = if has_large_tiles && is_uncut && fills_device { 8 } else { 4 };
+
+        let within_budget = |piece: Piece| {
+            let (start, end) = (piece[3].start, piece[3].end);
+            (start..end.max(1)).step_by(max_k(side)).map(move |first| {
+                let mut piece = piece.clone();
+                piece[3] = first..end.min(first.saturating_add(max_k(side)));
+                piece
+            })
+        };
+        let pieces: Vec<Piece> = bound.into_iter().flat_map(within_budget).collect();
+        Self { side, accumulates: pieces.iter().any(|piece| piece[3].start > 0), pieces }
+    }
+}
+
+fn sizes(a: &Layout, b: &Layout) -> Sizes {
+    Sizes { batches: a.shape[0], m: a.shape[1], n: b.shape[1], k: a.shape[2] }
+}
+
+fn blocks(batches: usize, m: usize, n: usize, side: usize) -> usize {
+    batches * m.div_ceil(side * THREADS_ACROSS) * n.div_ceil(side * THREADS_ACROSS)
+}
+
+/// Multiplies `[batches, m, k]` by `[batches, n, k]`.
+pub fn run(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let dtype = a.dtype();
+    let Plan { side, pieces, accumulates } = Plan::new(stream.capabilities(), dtype, a.layout(), b.layout());
+    let mut c = stream
+        .output(if accumulates { accumulator(dtype) } else { dtype }, &[a.shape()[0], a.shape()[1], b.shape()[1]])?;
+    for piece in &pieces {
+        let [batch, rows, columns, depth] = [0, 1, 2, 3].map(|axis| &piece[axis]);
+        let (a, b) =
+            (&a.view(a.layout().window([batch, rows, depth])), &b.view(b.layout().window([batch, columns, depth])));
+        let Sizes { batches, m, n, k } = sizes(a.layout(), b.layout());
+        let [a_strides, b_strides] = &[a, b].map(|operand| [0, 1, 2].map(|axis| operand.strides()[axis]));
+        let (c_strides, accumulate) = (&[c.strides()[0], c.strides()[1]], (depth.start > 0).into());
+        c.with_layout(c.layout().window([batch, rows, columns]), |c| {
+            let kernel = MatmulTiled { a, b, c, batches, m, n, k, accumulate, a_strides, b_strides, c_strides, side };
+            // SAFETY: the kernel checks every row, column and k against these sizes, and each result
+            // belongs to one thread.
+            unsafe { kernel.launch(stream, Grid::blocks(blocks(batches, m, n, side))) }
+        })?;
+    }
+    if c.dtype() == dtype { Ok(c) } else { reduce::narrow(stream, &c, dtype) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(device: &Capabilities, m: usize, n: usize, k: usize) -> Plan {
+        Plan::new(device, DType::F32, &Layout::contiguous(&[1, m, k]), &Layout::contiguous(&[1, n, k]))
+    }
+
+    #[test]
+    fn a_real_gpu_takes_one_launch_however_long_k_is() {
+        let plan = plan(&Capabilities::h100(), 4096, 4096, 1 << 20);
+        assert_eq!((plan.side, plan.pieces.len(), plan.accumulates), (8, 1, false));
+    }
+
+    #[test]
+    fn lavapipe_gets_pieces_within_its_binding_and_loop_budget() {
+        let device = Capabilities::lavapipe();
+        for (m, n, k) in [(4096, 30_522, 384), (2, 3, 100_000), (9000, 9000, 0), (40_000, 8, 4000)] {
+            let Plan { side, pieces, .. } = plan(&device, m, n, k);
+            assert!(pieces.iter().all(|piece| piece[3].len() * iterations_per_k(side) <= 32_768));
+            assert!(
+                pieces
+                    .iter()
+                    .all(|piece| span(&[piece[1].len(), piece[2].len()], &[n, 1]) * 4 <= device.max_binding_bytes)
+            );
+            let volume = |piece: &Piece| piece[1].len() * piece[2].len() * piece[3].len().max(1);
+            assert_eq!(pieces.iter().map(volume).sum::<usize>(), m * n * k.max(1));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Sum, mean, minimum and maximum.
+
+mod plan;
+
+use plan::Pass;
+
+use super::check_operand;
+use crate::backend::Grid;
+use crate::build::abi::DType;
+use crate::error::{Error, Result, require};
+use crate::runtime::kernels::Reduce;
+use crate::runtime::layout::{Dims, Layout, collapse};
+use crate::runtime::{Stream, Tensor, Work};
+
+/// In the kernel's order.
+#[derive(Clone, Copy, PartialEq)]
+enum Op {
+    Sum,
+    Mean,
+    Min,
+    Max,
+}
+
+/// The sum along `axis`, which counts from the end when negative, or of everything with `None`.
+///
+/// Floats are added in a tree, so the error grows with the logarithm of the length.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[1, 2, 3, 4, 5, 6], [2, 3])?;
+/// assert_eq!(stream.download(&ops::sum(&stream, &x, -1)?).wait()?, [6, 15]);
+/// assert_eq!(stream.download(&ops::sum(&stream, &x, None)?).wait()?, [21]);
+/// # warpline::Result::Ok(())
+/// ```
+pub fn sum<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
+    reduce(stream, "sum", Op::Sum, x.as_untyped(), axis.into()).map(Tensor::cast)
+}
+
+/// The mean, with `axis` as for [`sum`]. It is NaN over no elements. Integers are refused, because
+/// their own type cannot hold it.
+pub fn mean<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
+    reduce(stream, "mean", Op::Mean, x.as_untyped(), axis.into()).map(Tensor::cast)
+}
+
+/// The smallest element, with `axis` as for [`sum`]. A NaN wins, and -0 is below +0. It is an error
+/// over no elements.
+pub fn min<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
+    reduce(stream, "min", Op::Min, x.as_untyped(), axis.into()).map(Tensor::cast)
+}
+
+/// The largest element; otherwise as [`min`].
+pub fn max<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
+    reduce(stream, "max", Op::Max, x.as_untyped(), axis.into()).map(Tensor::cast)
+}
+
+fn reduce(stream: &Stream, name: &'static str, op: Op, x: &Tensor, axis: Option<isize>) -> Result<Tensor> {
+    check_operand(stream, x)?;
+    let (dtype, orders) = (x.dtype(), matches!(op, Op::Min | Op::Max));
+    if (op == Op::Mean && dtype.is_integer()) || (orders && dtype.is_complex()) {
+        return Err(Error::Unsupported(format!("{name} of {dtype}")));
+    }
+    let axis = axis.map(|axis| x.layout().axis(axis)).transpose()?;
+    let count = axis.map_or(x.len(), |axis| x.shape()[axis]);
+    require!(count > 0 || !orders, "{name} needs at least one element, but the shape is {:?}", x.shape());
+    let kept = (0..x.shape().len()).filter(|&kept| axis.is_some_and(|axis| axis != kept));
+    let shape: Dims = kept.map(|kept| x.shape()[kept]).collect();
+
+    let results = shape.iter().product::<usize>();
+    let _operation = stream.operation(name, Work::bytes(x.bytes() + results * dtype.size()));
+    if results == 0 {
+        return stream.output(dtype, &shape);
+    }
+    let mut input = as_three_axes(stream, x, axis)?;
+    loop {
+        let pass = Pass::plan(stream.capabilities(), input.layout(), input.dtype().size());
+        let (outer, inner) = (input.shape()[0], input.shape()[1]);
+        if outer * inner * pass.chunks == results {
+            return run(stream, &pass, op, count, &input, stream.output(dtype, &shape)?);
+        }
+        let partials = stream.output(super::accumulator(dtype), &[outer, inner, pass.chunks])?;
+        let partials = run(stream, &pass, if op == Op::Mean { Op::Sum } else { op }, count, &input, partials)?;
+        input = partials.reshape([1, results, partials.len() / results])?;
+    }
+}
+
+/// A contiguous `f32` tensor rounded to a half type: a sum over nothing but each element.
+pub(super) fn narrow(stream: &Stream, x: &Tensor, dtype: DType) -> Result<Tensor> {
+    let input = x.reshape([1, x.len(), 1])?;
+    run(
+        stream,
+        &Pass::plan(stream.capabilities(), input.layout(), x.dtype().size()),
+        Op::Sum,
+        1,
+        &input,
+        stream.output(dtype, x.shape())?,
+    )
+}
+
+/// `x` as `[outer, inner, len]`, copied only if no strides can say it. With no `axis`, the other two
+/// are still to be reduced.
+fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Tensor> {
+    let arrange = |layout: &Layout| {
+        let mut axes: Dims = (0..layout.rank()).filter(|&other| Some(other) != axis).collect();
+        if axis.is_none() {
+            axes.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
+        }
+        let [mut arranged] = collapse([&layout.select(axes)]);
+        if let Some(axis) = axis {
+            arranged.shape.push(layout.shape[axis]);
+            arranged.strides.push(layout.strides[axis]);
+        }
+        for _ in 0..3_usize.checked_sub(arranged.rank())? {
+            arranged.shape.insert(0, 1);
+            arranged.strides.insert(0, 0);
+        }
+        Some(arranged)
+    };
+    if x.is_empty() {
+        let results = axis.map_or(1, |axis| {
+            x.shape().iter().enumerate().filter(|(other, _)| *other != axis).map(|(_, len)| len).product()
+        });
+        return Ok(x.view(Layout::new(&[1, results, 0], &[0; 3], 0)));
+    }
+    match arrange(x.layout()) {
+        Some(layout) => Ok(x.view(layout)),
+        None => as_three_axes(stream, &stream.copy(x)?, axis),
+    }
+}
+
+/// Fills `output`, whose elements are `[outer, inner, chunks]` in any contiguous shape.
+fn run(stream: &Stream, pass: &Pass, op: Op, count: usize, input: &Tensor, mut output: Tensor) -> Result<Tensor> {
+    let pieces = pass.pieces(stream.capabilities(), input.layout(), input.dtype().size(), output.dtype().size());
+    for (from, to) in pieces {
+        let ([outer, inner, len], chunks) = ([0, 1, 2].map(|axis| from.shape[axis]), to.shape[2]);
+        let (input_strides, output_strides) =
+            (&[0, 1, 2].map(|axis| from.strides[axis]), &[to.strides[0], to.strides[1]]);
+        let input = &input.view(from);
+        output.with_layout(to, |output| {
+            let kernel = Reduce {
+                input,
+                output,
+                op: op as u32,
+                adjacent: pass.adjacent.into(),
+                lanes: pass.lanes as u32,
+                count_high: (count as u64 >> 32) as u32,
+                count_low: count as u32,
+                outputs: outer * inner,
+                inner,
+                len,
+                chunk: pass.chunk,
+                chunks,
+                input_strides,
+                output_strides,
+            };
+            // SAFETY: the kernel reads `[outer, inner, len]` and writes `[outer, inner, chunks]`, each
+            // element once, by the views' own strides.
+            unsafe { kernel.launch(stream, Grid::blocks(pass.blocks(outer * inner, chunks))) }
+        })?;
+    }
+    Ok(output)
+}

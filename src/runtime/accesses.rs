@@ -1,0 +1,85 @@
+//! Who last wrote and read each resource, and the order that follows from it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::lane::{Lane, Mark};
+use crate::backend::Queue;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Read,
+    Write,
+}
+
+pub type Marks = SmallVec<[Mark; 2]>;
+
+/// A resource's last write, and each lane's last read since.
+#[derive(Default)]
+pub struct Accesses(Mutex<(Option<Mark>, Marks)>);
+
+impl Accesses {
+    /// The unfinished work that an access from `lane`, or from the host, must come after.
+    pub fn conflicts(&self, mode: Mode, lane: Option<&Arc<Lane>>) -> Marks {
+        let (write, reads) = &*self.0.lock();
+        let reads = if mode == Mode::Write { &reads[..] } else { &[] };
+        let is_ordered = |mark: &Mark| lane.is_some_and(|lane| mark.is_on(lane)) || mark.has_passed();
+        write.iter().chain(reads).filter(|mark| !is_ordered(mark)).cloned().collect()
+    }
+
+    /// All the unfinished work that uses the resource.
+    pub fn unfinished(&self) -> Marks {
+        self.conflicts(Mode::Write, None)
+    }
+
+    /// Notes an access that has come after its conflicts.
+    pub fn record(&self, mode: Mode, mark: &Mark) {
+        let (write, reads) = &mut *self.0.lock();
+        // Threads that share a lane can arrive here out of order.
+        let extend = |last: &mut Mark| last.number = last.number.max(mark.number);
+        if mode == Mode::Write {
+            reads.clear();
+            match write {
+                Some(last) if last.is_on(&mark.lane) => extend(last),
+                _ => *write = Some(mark.clone()),
+            }
+        } else if let Some(last) = reads.iter_mut().find(|last| last.is_on(&mark.lane)) {
+            extend(last);
+        } else {
+            reads.retain(|last| !last.has_passed());
+            reads.push(mark.clone());
+        }
+    }
+}
+
+/// A buffer or program that is not released while work uses it: its drop waits for that work.
+pub struct Tracked<T> {
+    pub raw: T,
+    pub accesses: Accesses,
+}
+
+impl<T> Tracked<T> {
+    pub fn new(raw: T) -> Arc<Self> {
+        Arc::new(Self { raw, accesses: Accesses::default() })
+    }
+}
+
+impl<T> Drop for Tracked<T> {
+    fn drop(&mut self) {
+        // A wait fails only when the device is lost, and then nothing runs on it.
+        self.accesses.unfinished().iter().for_each(|mark| drop(mark.wait(None)));
+    }
+}
+
+/// Submits `work` to `lane`, after whatever its `uses` conflict with on other lanes.
+pub fn enqueue(lane: &Arc<Lane>, uses: &[(&Accesses, Mode)], work: impl FnOnce(&Queue) -> Result<()>) -> Result<Mark> {
+    for (accesses, mode) in uses {
+        accesses.conflicts(*mode, Some(lane)).iter().try_for_each(|mark| lane.follow(mark))?;
+    }
+    let (mark, ()) = lane.submit(work)?;
+    uses.iter().for_each(|(accesses, mode)| accesses.record(*mode, &mark));
+    Ok(mark)
+}

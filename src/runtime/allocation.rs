@@ -1,0 +1,56 @@
+//! The memory behind a tensor or host buffer, and where it goes when the last handle drops.
+
+use std::sync::Arc;
+
+use super::accesses::Accesses;
+use super::engine::Engine;
+use super::lane::Lane;
+use super::pool::{Block, BufferLocation};
+use super::recorder::Arena;
+use crate::backend::{Buffer, Memory};
+use crate::error::Result;
+
+pub struct Allocation {
+    pub block: Block,
+    pub home: Home,
+    pub engine: Engine,
+}
+
+pub enum Home {
+    Pool,
+    /// Made while recording a graph, and of no use outside it.
+    Recording(Arc<Arena>),
+    /// Someone else accounts for it: a graph, or another library.
+    Elsewhere,
+}
+
+fn location(memory: Memory) -> BufferLocation {
+    if memory == Memory::Device { BufferLocation::Device } else { BufferLocation::Host }
+}
+
+impl Allocation {
+    /// From the engine's pool; see `Pool::take` for `lane`.
+    pub fn new(engine: &Engine, memory: Memory, bytes: usize, lane: Option<&Arc<Lane>>) -> Result<Self> {
+        engine.check()?;
+        let block = engine.pool(location(memory)).take(memory, bytes, lane)?;
+        Ok(Self { block, home: Home::Pool, engine: engine.clone() })
+    }
+
+    pub fn buffer(&self) -> &Buffer {
+        &self.block.buffer.raw
+    }
+
+    pub fn accesses(&self) -> &Accesses {
+        &self.block.buffer.accesses
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        match &self.home {
+            Home::Pool => self.engine.pool(location(self.block.class.0)).give_back(self.block.clone()),
+            Home::Recording(arena) => arena.give_back(self.block.clone()),
+            Home::Elsewhere => {}
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A launch's arguments, and their check against the kernel's signature.
+
+use std::sync::Arc;
+
+use super::accesses::Mode;
+use super::element::Element;
+use super::tensor::{Core, Tensor};
+use crate::backend::{Value, View};
+use crate::build::abi::{DType, ParamKind};
+
+/// One argument of [`Stream::launch`](crate::Stream::launch).
+pub struct Arg<'a>(Kind<'a>);
+
+enum Kind<'a> {
+    Tensor(&'a Core, Mode),
+    Scalar(DType, [u8; 8]),
+    Index(usize),
+    Indices(&'a [usize]),
+}
+
+impl<'a> Arg<'a> {
+    /// For `&[T]`. The kernel gets the view's first element; strides are its own business.
+    pub fn read<T>(tensor: &'a Tensor<T>) -> Self {
+        Self(Kind::Tensor(&tensor.core, Mode::Read))
+    }
+
+    /// For `&mut [T]`. The launch fails unless this is the only handle on the memory.
+    pub fn write<T>(tensor: &'a mut Tensor<T>) -> Self {
+        Self(Kind::Tensor(&tensor.core, Mode::Write))
+    }
+
+    /// For `f32`, `f64`, `i32`, `u32` or `i64`.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        let mut bytes = [0; 8];
+        bytes.iter_mut().zip(bytemuck::bytes_of(&value)).for_each(|(slot, byte)| *slot = *byte);
+        Self(Kind::Scalar(T::DTYPE, bytes))
+    }
+
+    /// For `usize`. A shader has 32 bits for it, and a larger value fails the launch there.
+    pub fn index(value: usize) -> Self {
+        Self(Kind::Index(value))
+    }
+
+    /// For `[usize; N]`.
+    pub fn indices(values: &'a [usize]) -> Self {
+        Self(Kind::Indices(values))
+    }
+
+    pub(super) fn tensor(&self) -> Option<(&'a Core, Mode)> {
+        if let Kind::Tensor(core, mode) = self.0 { Some((core, mode)) } else { None }
+    }
+
+    /// The value for a parameter of `kind`, or what is wrong with this argument.
+    pub(super) fn value(&self, kind: ParamKind) -> Result<Value<'a>, String> {
+        match (&self.0, kind) {
+            (&Kind::Tensor(core, mode), ParamKind::Buffer { element, writes }) => view(core, mode, element, writes),
+            (&Kind::Tensor(core, mode), ParamKind::Tiles { element, writes }) => {
+                view(core, mode, Some(element), writes)
+            }
+            (&Kind::Scalar(given, bytes), ParamKind::Scalar(declared)) if given == declared => Ok(Value::Scalar(bytes)),
+            (&Kind::Index(value), ParamKind::Index) => Ok(Value::Index(value)),
+            (&Kind::Indices(values), ParamKind::Indices(count)) if values.len() == count => Ok(Value::Indices(values)),
+            _ => Err("is not of the declared type".into()),
+        }
+    }
+}
+
+fn view(core: &Core, mode: Mode, element: Option<DType>, writes: bool) -> Result<Value<'_>, String> {
+    let Core { allocation, layout, dtype } = core;
+    if let Some(declared) = element.filter(|declared| declared != dtype) {
+        return Err(format!("holds {dtype}, but is declared as {declared}"));
+    }
+    if writes != (mode == Mode::Write) {
+        return Err(format!("needs `Arg::{}`", if writes { "write" } else { "read" }));
+    }
+    if writes {
+        check_writable(core)?;
+    }
+    let (shape, strides) = (&layout.shape[..], &layout.strides[..]);
+    Ok(Value::View(View {
+        buffer: allocation.buffer(),
+        element_bytes: dtype.size(),
+        offset: layout.offset,
+        span: layout.span(),
+        shape,
+        strides,
+    }))
+}
+
+/// The caller holds `&mut` on the tensor, so no other handle can appear meanwhile.
+pub(super) fn check_writable(core: &Core) -> Result<(), String> {
+    if Arc::strong_count(&core.allocation) > 1 {
+        return Err("cannot be written while a clone, view, download or graph shares its memory".into());
+    }
+    // Pairs with the release in the other handles' drops, so their accesses are on record.
+    std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+    if core.layout.may_overlap() { Err("cannot be written, because its elements overlap".into()) } else { Ok(()) }
+}

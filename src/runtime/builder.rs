@@ -1,0 +1,126 @@
+//! An engine's options.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::engine::{Engine, Settings};
+use super::lane::Backpressure;
+use super::pool::BufferLocation;
+use crate::backend::{self, BackendPreference};
+use crate::build::abi::Tier;
+use crate::error::{Error, Result, require};
+
+/// Options for an [`Engine`], from [`Engine::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct EngineBuilder {
+    backend: Option<BackendPreference>,
+    device: Option<usize>,
+    allow_software: bool,
+    max_tier: Option<Tier>,
+    cache_folder: Option<PathBuf>,
+    settings: Settings,
+}
+
+impl EngineBuilder {
+    pub(super) fn new() -> Self {
+        // Under the depth at which the CUDA driver itself blocks a launch, with no deadline.
+        let backpressure = Backpressure { max_in_flight: 512, max_stall: Duration::from_secs(60) };
+        let settings =
+            Settings { device_cap: None, host_cap: (1_usize << 30).saturating_mul(4), backpressure, poison: false };
+        Self { backend: None, device: None, allow_software: true, max_tier: None, cache_folder: None, settings }
+    }
+
+    /// The back end. The default is `WARPLINE_BACKEND`, else [`BackendPreference::Auto`].
+    pub fn backend(mut self, preference: BackendPreference) -> Self {
+        self.backend = Some(preference);
+        self
+    }
+
+    /// The GPU, by its index in [`Engine::devices`]. The default is the first that opens.
+    pub fn device(mut self, index: usize) -> Self {
+        self.device = Some(index);
+        self
+    }
+
+    /// Whether a software adapter may serve. The default is yes, with a `tracing` warning.
+    pub fn allow_software(mut self, allow: bool) -> Self {
+        self.allow_software = allow;
+        self
+    }
+
+    /// Runs no CUDA kernel above this tier. The default is `WARPLINE_MAX_TIER`, else no cap.
+    pub fn max_tier(mut self, tier: Tier) -> Self {
+        self.max_tier = Some(tier);
+        self
+    }
+
+    /// Keeps compiled kernels in `folder`, which processes may share. A damaged entry, or a folder
+    /// that cannot be written, only costs time. The folder must be as trusted as the program.
+    pub fn cache_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache_folder = Some(folder.into());
+        self
+    }
+
+    /// The most bytes that a pool holds. The defaults are the device's memory, and 4 GiB of host
+    /// memory.
+    pub fn memory_cap(mut self, location: BufferLocation, bytes: usize) -> Self {
+        match location {
+            BufferLocation::Device => self.settings.device_cap = Some(bytes),
+            BufferLocation::Host => self.settings.host_cap = bytes,
+        }
+        self
+    }
+
+    /// How many launches and copies a device queue holds before a caller stalls. The default is 512.
+    pub fn max_in_flight(mut self, count: usize) -> Self {
+        self.settings.backpressure.max_in_flight = count as u64;
+        self
+    }
+
+    /// How long a caller may stall for a place in a queue, or for memory that queued work still
+    /// uses, before it gets [`Error::Overloaded`]. The default is a minute.
+    pub fn max_stall(mut self, limit: Duration) -> Self {
+        self.settings.backpressure.max_stall = limit;
+        self
+    }
+
+    /// Fills each new tensor with ones, a NaN in every float type, to expose a kernel that leaves
+    /// part of its output unwritten. For tests.
+    pub fn poison_allocations(mut self, poison: bool) -> Self {
+        self.settings.poison = poison;
+        self
+    }
+
+    /// Opens the device. This blocks, for a few tenths of a second.
+    pub fn build(self) -> Result<Engine> {
+        require!(self.settings.backpressure.max_in_flight > 0, "max_in_flight must be at least 1");
+        let (device, info) = backend::open(&backend::Options {
+            preference: or_from_env(self.backend, "WARPLINE_BACKEND")?.unwrap_or_default(),
+            device: self.device,
+            allow_software: self.allow_software,
+            max_tier: or_from_env(self.max_tier, "WARPLINE_MAX_TIER")?,
+            cache_folder: self.cache_folder,
+        })?;
+        for skipped in &info.skipped {
+            tracing::info!(backend = %skipped.backend, reason = skipped.reason, "passed over");
+        }
+        if info.software {
+            tracing::warn!(device = info.device, "running on a software adapter, far slower than a GPU");
+        }
+        Engine::start(device, info, self.settings)
+    }
+}
+
+fn or_from_env<T: FromStr<Err = String>>(chosen: Option<T>, variable: &str) -> Result<Option<T>> {
+    match std::env::var_os(variable).filter(|text| chosen.is_none() && !text.is_empty()) {
+        Some(text) => text
+            .to_string_lossy()
+            .trim()
+            .parse()
+            .map(Some)
+            .map_err(|why| Error::InvalidInput(format!("{variable}: {why}"))),
+        None => Ok(chosen),
+    }
+}

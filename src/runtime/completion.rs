@@ -1,0 +1,137 @@
+//! The thread that wakes futures.
+//!
+//! It polls each lane that has a waiter, so a slow stream delays no other, and parks when there is
+//! none. A driver callback could not serve: CUDA skips those after a fault.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::lane::{Lane, Mark};
+use super::lanes::Lanes;
+use crate::backend::exit::Busy;
+use crate::backend::{Device, pause_after};
+use crate::error::{Error, Result};
+
+pub struct Waiter {
+    /// Already fenced.
+    pub mark: Mark,
+    pub deadline: Option<Instant>,
+    pub waker: Waker,
+}
+
+/// Names a registered waiter.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ticket(u64);
+
+#[derive(Default)]
+struct State {
+    waiters: HashMap<Ticket, Waiter>,
+    issued: u64,
+    probe: bool,
+    stop: bool,
+}
+
+#[derive(Default)]
+struct Inbox {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub struct Completion {
+    inbox: Arc<Inbox>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Completion {
+    pub fn start(lanes: Arc<Lanes>, device: Arc<Device>) -> Result<Self> {
+        let inbox = Arc::new(Inbox::default());
+        let shared = inbox.clone();
+        let thread = thread::Builder::new().name("warpline-wake".into()).spawn(move || run(&shared, &lanes, &device));
+        Ok(Self {
+            inbox,
+            thread: Some(thread.map_err(|error| Error::Driver(format!("cannot start a thread: {error}")))?),
+        })
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let value = change(&mut self.inbox.state.lock());
+        self.inbox.changed.notify_one();
+        value
+    }
+
+    pub fn register(&self, waiter: Waiter) -> Ticket {
+        self.update(|state| {
+            state.issued += 1;
+            state.waiters.insert(Ticket(state.issued), waiter);
+            Ticket(state.issued)
+        })
+    }
+
+    pub fn cancel(&self, ticket: Ticket) {
+        // Dropped outside the lock: a waker can own a task, and so other futures of ours.
+        let _waiter = self.inbox.state.lock().waiters.remove(&ticket);
+    }
+
+    /// Has every lane polled once, waiter or not.
+    pub fn probe(&self) {
+        self.update(|state| state.probe = true);
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        self.update(|state| state.stop = true);
+        // Waking a task can drop the engine's last handle on the thread itself.
+        if let Some(thread) = self.thread.take().filter(|thread| thread.thread().id() != thread::current().id()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn run(inbox: &Inbox, lanes: &Lanes, device: &Device) {
+    let mut state = inbox.state.lock();
+    let (mut last_change, mut seen) = (Instant::now(), 0);
+    while !state.stop {
+        if state.waiters.is_empty() && !state.probe {
+            inbox.changed.wait(&mut state);
+            continue;
+        }
+        if std::mem::replace(&mut seen, state.issued) != seen {
+            last_change = Instant::now();
+        }
+        let probe = std::mem::take(&mut state.probe);
+        let mut watched: Vec<Arc<Lane>> = Vec::new();
+        for waiter in state.waiters.values() {
+            if !watched.iter().any(|lane| waiter.mark.is_on(lane)) {
+                watched.push(waiter.mark.lane.clone());
+            }
+        }
+        MutexGuard::unlocked(&mut state, || {
+            let Some(_busy) = Busy::begin() else { return };
+            // A failed poll has become the device's fault, which is read below.
+            watched.drain(..).for_each(|lane| drop(lane.poll()));
+            if probe {
+                lanes.all().iter().for_each(|lane| drop(lane.latest().poll()));
+            }
+        });
+
+        let (now, faulted) = (Instant::now(), device.health().is_err());
+        let is_due = |_: &Ticket, waiter: &mut Waiter| {
+            faulted || waiter.mark.has_passed() || waiter.deadline.is_some_and(|deadline| now >= deadline)
+        };
+        let due: Vec<_> = state.waiters.extract_if(is_due).collect();
+        let pause = pause_after(now - last_change);
+        if !due.is_empty() {
+            MutexGuard::unlocked(&mut state, || due.into_iter().for_each(|(_, waiter)| waiter.waker.wake()));
+        } else if pause.is_zero() {
+            MutexGuard::unlocked(&mut state, thread::yield_now);
+        } else {
+            inbox.changed.wait_for(&mut state, pause);
+        }
+    }
+}

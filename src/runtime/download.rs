@@ -1,0 +1,130 @@
+//! Device to host.
+
+use std::collections::VecDeque;
+use std::ops::{DerefMut, Range};
+
+use super::Work;
+use super::accesses::{self, Mode};
+use super::allocation::Allocation;
+use super::element::Element;
+use super::host_buffer::HostBuffer;
+use super::lane::Mark;
+use super::pending::{Pending, Step};
+use super::span::Operation;
+use super::stream::Stream;
+use super::tensor::Tensor;
+use crate::backend::Memory;
+use crate::error::{Error, Result, require};
+
+/// Staging slots that one download keeps in flight.
+const SLOTS: usize = 4;
+
+impl Stream {
+    /// The elements of any view, in row-major order.
+    ///
+    /// A large tensor comes in chunks, as the result is awaited. Until then it counts as a handle
+    /// on the tensor.
+    pub fn download<T: Element>(&self, tensor: &Tensor<T>) -> Pending<Vec<T>> {
+        let no_room = |()| Error::OutOfMemory(format!("the host has no room for {} bytes", tensor.bytes()));
+        let start = || {
+            let (_operation, source) = self.begin_download(tensor)?;
+            Download::start(self, source, bytemuck::allocation::try_zeroed_vec(tensor.len()).map_err(no_room)?)
+        };
+        Pending::new(self.engine(), start())
+    }
+
+    /// As [`download`](Self::download), but into a buffer of the same length, at the bus's speed on
+    /// CUDA.
+    pub fn download_into<T: Element>(&self, tensor: &Tensor<T>, buffer: HostBuffer<T>) -> Pending<HostBuffer<T>> {
+        let start = || {
+            require!(
+                buffer.len() == tensor.len(),
+                "a buffer of {} elements cannot take shape {:?}",
+                buffer.len(),
+                tensor.shape()
+            );
+            require!(buffer.allocation.engine.is(self.engine()), "the host buffer belongs to another engine");
+            let (_operation, source) = self.begin_download(tensor)?;
+            if !self.capabilities().pinned_memory || source.is_empty() {
+                return Download::start(self, source, buffer);
+            }
+            let received = self.receive(&source, byte_range(&source), &buffer.allocation)?;
+            Step::after(received, || Ok(Step::Done(buffer)))
+        };
+        Pending::new(self.engine(), start())
+    }
+
+    fn begin_download<T>(&self, tensor: &Tensor<T>) -> Result<(Operation, Tensor)> {
+        self.engine().check()?;
+        self.lane()?.admit()?;
+        let source = self.contiguous(tensor.as_untyped())?;
+        Ok((self.operation("download", Work::bytes(source.bytes())), source))
+    }
+
+    /// Enqueues a copy of `bytes` of the source's allocation, which `host` has room for.
+    fn receive(&self, source: &Tensor, bytes: Range<usize>, host: &Allocation) -> Result<Mark> {
+        let device = &source.core.allocation;
+        let uses = [(device.accesses(), Mode::Read), (host.accesses(), Mode::Write)];
+        // SAFETY: `uses` orders the copy and keeps both buffers, and it stays within them.
+        accesses::enqueue(self.lane()?, &uses, |queue| unsafe {
+            queue.download(host.buffer(), device.buffer(), bytes.start, bytes.len())
+        })
+    }
+}
+
+/// Where a contiguous tensor lies in its allocation.
+fn byte_range(tensor: &Tensor) -> Range<usize> {
+    let start = tensor.layout().offset * tensor.dtype().size();
+    start..start + tensor.bytes()
+}
+
+/// A download through a ring of staging slots. Ranges count bytes of the source's allocation.
+struct Download<S> {
+    stream: Stream,
+    source: Tensor,
+    sink: S,
+    chunk: usize,
+    /// Widened to the device's copy alignment.
+    unrequested: Range<usize>,
+    in_flight: VecDeque<(Allocation, Range<usize>, Mark)>,
+}
+
+impl<T: Element, S: DerefMut<Target = [T]> + Send + Sync + 'static> Download<S> {
+    fn start(stream: &Stream, source: Tensor, sink: S) -> Result<Step<S>> {
+        let (wanted, alignment) = (byte_range(&source), stream.capabilities().copy_alignment);
+        let unrequested = wanted.start / alignment * alignment..wanted.end.next_multiple_of(alignment);
+        let chunk = stream.chunk_bytes().min(unrequested.len());
+        let mut download =
+            Self { stream: stream.clone(), source, sink, chunk, unrequested, in_flight: VecDeque::new() };
+        while download.in_flight.len() < SLOTS && !download.unrequested.is_empty() {
+            download.request(Allocation::new(stream.engine(), Memory::Download, chunk, None)?)?;
+        }
+        download.advance()
+    }
+
+    fn request(&mut self, slot: Allocation) -> Result<()> {
+        let bytes = self.unrequested.start..self.unrequested.end.min(self.unrequested.start + self.chunk);
+        self.unrequested.start = bytes.end;
+        let received = self.stream.receive(&self.source, bytes.clone(), &slot)?;
+        received.fence()?;
+        self.in_flight.push_back((slot, bytes, received));
+        Ok(())
+    }
+
+    fn advance(mut self) -> Result<Step<S>> {
+        let Some((slot, bytes, received)) = self.in_flight.pop_front() else { return Ok(Step::Done(self.sink)) };
+        Step::after(received, move || {
+            let wanted = byte_range(&self.source);
+            let (start, end) = (bytes.start.max(wanted.start), bytes.end.min(wanted.end));
+            let part = &mut bytemuck::cast_slice_mut(&mut self.sink)[start - wanted.start..end - wanted.start];
+            // SAFETY: the copy into the slot has finished, and the slot is ours alone.
+            unsafe {
+                slot.buffer().read(end - bytes.start, |staged| part.copy_from_slice(&staged[start - bytes.start..]))
+            }?;
+            if !self.unrequested.is_empty() {
+                self.request(slot)?;
+            }
+            self.advance()
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! One GPU and all that is shared on it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::builder::EngineBuilder;
+use super::completion::Completion;
+use super::kernel::Kernel;
+use super::lane::Backpressure;
+use super::lanes::Lanes;
+use super::pending::{Pending, Step};
+use super::pool::{BufferLocation, MemoryStats, Pool};
+use super::profiler::Profiler;
+use super::programs::Programs;
+use super::stream::Stream;
+use super::{kernels, parallel};
+use crate::backend::{self, AutoRepresentation, Capabilities, Device, DeviceInfo, EngineInfo};
+use crate::build::abi::DType;
+use crate::error::{Error, Result};
+
+/// One GPU, with its memory pools and loaded kernels. Clones share it.
+///
+/// Streams, tensors and futures keep their engine alive. Dropping the last of them all waits for
+/// queued work, then releases the device.
+#[derive(Clone)]
+pub struct Engine(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    /// First, so that its thread has stopped before the rest is dropped.
+    pub completion: Completion,
+    pub profiler: Profiler,
+    pub programs: Programs,
+    device_pool: Pool,
+    host_pool: Pool,
+    pub lanes: Arc<Lanes>,
+    pub device: Arc<Device>,
+    info: EngineInfo,
+    pub poison: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub device_cap: Option<usize>,
+    pub host_cap: usize,
+    pub backpressure: Backpressure,
+    pub poison: bool,
+}
+
+impl Engine {
+    /// Starts choosing options.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::new()
+    }
+
+    /// This machine's GPUs, each once, without those that `CUDA_VISIBLE_DEVICES` hides.
+    pub fn devices() -> Vec<DeviceInfo> {
+        backend::list_devices()
+    }
+
+    pub(super) fn start(device: Device, info: EngineInfo, settings: Settings) -> Result<Self> {
+        let (device, backpressure) = (Arc::new(device), settings.backpressure);
+        let lanes = Arc::new(Lanes::new(&device, backpressure));
+        let device_cap = settings.device_cap.or(info.capabilities.memory_bytes).unwrap_or(usize::MAX);
+        Ok(Self(Arc::new(Shared {
+            completion: Completion::start(lanes.clone(), device.clone())?,
+            profiler: Profiler::default(),
+            programs: Programs::default(),
+            device_pool: Pool::new(
+                &device,
+                BufferLocation::Device,
+                device_cap,
+                info.capabilities.max_buffer_bytes,
+                backpressure,
+            ),
+            host_pool: Pool::new(&device, BufferLocation::Host, settings.host_cap, usize::MAX, backpressure),
+            lanes,
+            device,
+            info,
+            poison: settings.poison,
+        })))
+    }
+
+    /// What the engine chose, why, and what the device can do.
+    pub fn info(&self) -> &EngineInfo {
+        &self.0.info
+    }
+
+    /// A new ordered queue of work, cheap enough for one a request.
+    pub fn stream(&self) -> Result<Stream> {
+        self.check()?;
+        Ok(Stream::on_lane(self, self.0.lanes.lease()?))
+    }
+
+    /// Fails once the device has faulted. Never blocks.
+    ///
+    /// It also has the engine look at work that nobody waits for, so a fault there shows in a
+    /// later call.
+    pub fn health(&self) -> Result<()> {
+        self.0.completion.probe();
+        self.check()
+    }
+
+    /// Resolves when all work enqueued so far, on every stream, has run.
+    pub fn drain(&self) -> Pending<()> {
+        let marks = self.0.lanes.all().iter().map(|lane| lane.latest()).collect();
+        Pending::new(self, self.check().and_then(|()| Step::after_all(marks, || Ok(()))))
+    }
+
+    /// A pool's size now.
+    pub fn memory(&self, location: BufferLocation) -> MemoryStats {
+        self.pool(location).stats()
+    }
+
+    /// Gives a pool's cached memory back to the driver. Blocks for work that still uses it.
+    pub fn trim(&self, location: BufferLocation) -> Result<()> {
+        self.pool(location).trim()
+    }
+
+    /// Compiles the built-in kernels for these element types now, so that no request pays for it.
+    /// Blocks, using every CPU that the process is granted.
+    pub fn warm_up(&self, dtypes: &[DType]) -> Result<()> {
+        let mut wanted = kernels::all();
+        wanted.retain(|kernel| kernel.serves(dtypes));
+        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(wanted.len());
+        let queue = parking_lot::Mutex::new(wanted.into_iter());
+        parallel::run(workers, || {
+            std::iter::from_fn(|| queue.lock().next()).try_for_each(|kernel| match self.load(kernel) {
+                // No planner picks a kernel that this device cannot run.
+                Err(Error::Unsupported(_)) => Ok(()),
+                result => result,
+            })
+        })?;
+        // The first launch and the first transfer also set things up in the driver.
+        let stream = self.stream()?;
+        stream.download(&stream.copy(&stream.upload(&[0_u32], [1])?)?).wait().map(drop)
+    }
+
+    /// Compiles a kernel now, in place of at its first launch. Blocks.
+    pub fn load(&self, kernel: &Kernel) -> Result<()> {
+        self.0.programs.get(&self.0.device, self.capabilities(), kernel).map(drop)
+    }
+
+    /// The code that this engine's driver gets for a kernel.
+    pub fn representation(&self, kernel: &Kernel) -> Result<AutoRepresentation> {
+        Ok(kernel.module(self.capabilities())?.code)
+    }
+
+    pub(crate) fn capabilities(&self) -> &Capabilities {
+        &self.0.info.capabilities
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.0.device.health()
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(super) fn pool(&self, location: BufferLocation) -> &Pool {
+        match location {
+            BufferLocation::Device => &self.0.device_pool,
+            BufferLocation::Host => &self.0.host_pool,
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Engine({}, {:?})", self.info().backend, self.info().device)
+    }
+}

@@ -1,0 +1,213 @@
+//! Work recorded once and replayed as one submission.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::Work;
+use super::accesses::{self, Mode};
+use super::allocation::{Allocation, Home};
+use super::element::Element;
+use super::engine::Engine;
+use super::layout::{Layout, element_count};
+use super::recorder::{Arena, Recorder, Tape};
+use super::stream::{Stream, Target};
+use super::tensor::Tensor;
+use crate::backend::Replay;
+use crate::error::{Result, require};
+
+/// Operations recorded once, for fixed shapes, and replayed with one call to the driver.
+///
+/// A graph owns its inputs, outputs and scratch. Other tensors that it reads stay alive, and cannot
+/// be written, for as long as it lives.
+///
+/// ```
+/// use warpline::{Engine, Graph, ops};
+///
+/// let engine = Engine::builder().build()?;
+/// let (mut graph, (input, output)) = Graph::record(&engine, |recording| {
+///     let (input, x) = recording.input::<f32>([2, 2])?;
+///     let sums = ops::sum(recording.stream(), &x, 1)?;
+///     Ok((input, recording.output(&sums)?))
+/// })?;
+///
+/// let stream = engine.stream()?;
+/// graph.write(&stream, input, &[1.0, 2.0, 3.0, 4.0])?;
+/// graph.replay(&stream)?;
+/// assert_eq!(stream.download(&graph.output(&stream, output)?).wait()?, [3.0, 7.0]);
+/// # warpline::Result::Ok(())
+/// ```
+pub struct Graph {
+    replay: Replay,
+    /// Each input, and whether it has been written.
+    inputs: Vec<(Tensor, bool)>,
+    outputs: Vec<Tensor>,
+    replayed: bool,
+    tape: Tape,
+    arena: Arc<Arena>,
+    id: u64,
+    engine: Engine,
+}
+
+/// A graph being recorded, given to the closure of [`Graph::record`].
+#[derive(Debug)]
+pub struct Recording {
+    stream: Stream,
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+macro_rules! ports {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name<T> {
+            graph: u64,
+            index: usize,
+            element: PhantomData<T>,
+        }
+    )*};
+}
+
+ports! {
+    /// Names one input of a [`Graph`].
+    GraphInput,
+    /// Names one output of a [`Graph`].
+    GraphOutput,
+}
+
+impl Recording {
+    /// The stream to run operations on. It takes no transfer and no wait.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Declares an input: its name for later, and the tensor to compute from.
+    pub fn input<T: Element>(&mut self, shape: impl AsRef<[usize]>) -> Result<(GraphInput<T>, Tensor<T>)> {
+        let shape = shape.as_ref();
+        let allocation = self.recorder().fresh(self.stream.engine(), element_count(shape)? * size_of::<T>())?;
+        let tensor = Tensor::new(allocation, Layout::contiguous(shape), T::DTYPE);
+        self.inputs.push(tensor.clone());
+        Ok((GraphInput { graph: self.stream.id, index: self.inputs.len() - 1, element: PhantomData }, tensor.cast()))
+    }
+
+    /// Declares an output.
+    pub fn output<T: Element>(&mut self, tensor: &Tensor<T>) -> Result<GraphOutput<T>> {
+        self.stream.check_usable(&tensor.core)?;
+        self.outputs.push(tensor.as_untyped().clone());
+        Ok(GraphOutput { graph: self.stream.id, index: self.outputs.len() - 1, element: PhantomData })
+    }
+
+    fn recorder(&self) -> &Recorder {
+        self.stream.recorder().expect("a recording's stream records")
+    }
+}
+
+/// A recorded tensor, as one that ordinary streams accept.
+fn outside(tensor: &Tensor) -> Tensor {
+    let Allocation { block, home: Home::Recording(_), engine } = &*tensor.core.allocation else {
+        return tensor.clone();
+    };
+    Tensor::new(
+        Allocation { block: block.clone(), home: Home::Elsewhere, engine: engine.clone() },
+        tensor.layout().clone(),
+        tensor.dtype(),
+    )
+}
+
+impl Graph {
+    /// Records what `body` enqueues, without running it, and returns what `body` returns. Blocks to
+    /// compile the kernels.
+    pub fn record<R>(engine: &Engine, body: impl FnOnce(&mut Recording) -> Result<R>) -> Result<(Self, R)> {
+        let stream = Stream::new(engine, Target::Recorder(Recorder::new()));
+        let mut recording = Recording { stream, inputs: Vec::new(), outputs: Vec::new() };
+        let value = body(&mut recording)?;
+        let mut tape = recording.recorder().finish()?;
+        let graph = Self {
+            replay: engine.0.device.replay(std::mem::take(&mut tape.launches))?,
+            inputs: recording.inputs.iter().map(|input| (outside(input), false)).collect(),
+            outputs: recording.outputs.iter().map(outside).collect(),
+            replayed: false,
+            tape,
+            arena: recording.recorder().arena.clone(),
+            id: recording.stream.id,
+            engine: engine.clone(),
+        };
+        Ok((graph, value))
+    }
+
+    /// Sets an input from the host. It keeps that value until it is set again.
+    pub fn write<T: Element>(&mut self, stream: &Stream, input: GraphInput<T>, data: &[T]) -> Result<()> {
+        self.set(stream, input, |target| {
+            require!(data.len() == target.len(), "{} elements do not fill shape {:?}", data.len(), target.shape());
+            let _operation = stream.operation("upload", Work::bytes(target.bytes()));
+            stream.stage(stream.lane()?, bytemuck::cast_slice(data), &target.core.allocation)
+        })
+    }
+
+    /// Sets an input from a tensor of its shape.
+    pub fn write_tensor<T: Element>(
+        &mut self,
+        stream: &Stream,
+        input: GraphInput<T>,
+        tensor: &Tensor<T>,
+    ) -> Result<()> {
+        self.set(stream, input, |target| {
+            require!(
+                tensor.shape() == target.shape(),
+                "the input has shape {:?}, not {:?}",
+                target.shape(),
+                tensor.shape()
+            );
+            let _operation = stream.operation("copy", Work::bytes(2 * target.bytes()));
+            stream.copy_into(tensor.as_untyped(), target)
+        })
+    }
+
+    fn set<T>(
+        &mut self,
+        stream: &Stream,
+        input: GraphInput<T>,
+        write: impl FnOnce(&mut Tensor) -> Result<()>,
+    ) -> Result<()> {
+        self.check(stream, input.graph)?;
+        let (target, written) = &mut self.inputs[input.index];
+        write(target).map(|()| *written = true)
+    }
+
+    /// Enqueues the recorded work.
+    pub fn replay(&mut self, stream: &Stream) -> Result<()> {
+        self.check(stream, self.id)?;
+        require!(self.inputs.iter().all(|(_, written)| *written), "an input of the graph has not been written");
+        let (lane, leases) = (stream.lane()?, self.arena.leases.lock());
+        let uses: Vec<_> = (leases.iter().map(|lease| (lease.accesses(), Mode::Write)))
+            .chain(self.tape.captured.iter().map(|tensor| (tensor.accesses(), Mode::Read)))
+            .chain(self.tape.programs.iter().map(|program| (&program.accesses, Mode::Read)))
+            .collect();
+        lane.admit()?;
+        let _operation = stream.operation("graph", Work::default());
+        // SAFETY: `uses` orders and keeps all that the launches use, each of which was vouched for.
+        accesses::enqueue(lane, &uses, |queue| unsafe { queue.replay(&self.replay) })?;
+        self.replayed = true;
+        Ok(())
+    }
+
+    /// A copy of an output of the latest replay.
+    pub fn output<T: Element>(&self, stream: &Stream, output: GraphOutput<T>) -> Result<Tensor<T>> {
+        self.check(stream, output.graph)?;
+        require!(self.replayed, "the graph has not been replayed");
+        stream.copy(&self.outputs[output.index]).map(Tensor::cast)
+    }
+
+    fn check(&self, stream: &Stream, graph: u64) -> Result<()> {
+        require!(graph == self.id, "that input or output belongs to another graph");
+        require!(stream.engine().is(&self.engine), "the graph belongs to another engine");
+        stream.lane().map(drop)
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}

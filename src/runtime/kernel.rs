@@ -1,0 +1,218 @@
+//! A kernel's description, which belongs to no engine.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use crate::backend::{AutoRepresentation, Capabilities, Module};
+use crate::build::abi::{DType, Signature, Tier, is_identifier, ptx, spirv, wgsl};
+use crate::error::{Error, Result, require};
+
+/// The block size of a shader that leaves it open: a whole number of subgroups on any GPU.
+const DEFAULT_SHADER_THREADS: usize = 256;
+
+/// A kernel in one or more forms: PTX, WGSL or SPIR-V. Each engine compiles the one that suits its
+/// device, on first use. `docs/kernels.md` tells how to write one.
+pub struct Kernel {
+    name: Cow<'static, str>,
+    args: Cow<'static, str>,
+    constants: &'static [(&'static str, &'static str)],
+    threads: Option<u32>,
+    ptx: Ptx,
+    wgsl: Option<Cow<'static, str>>,
+    spirv: Option<Cow<'static, [u8]>>,
+    /// Its address is also the kernel's identity, in an engine's table of loaded programs.
+    signature: OnceLock<Result<Arc<Signature>>>,
+}
+
+enum Ptx {
+    /// Compressed, for each tier at which the code differs.
+    Tiered(#[cfg_attr(not(feature = "cuda"), allow(dead_code))] &'static [(Tier, &'static [u8])]),
+    Text(String),
+}
+
+/// The forms of a kernel that is loaded at run time, from [`Kernel::builder`].
+#[derive(Debug)]
+#[must_use]
+pub struct KernelBuilder(Kernel);
+
+impl Kernel {
+    /// Starts a kernel from code that is known only at run time. `args` is its argument list, such
+    /// as `"x: &[f32], y: &mut [f32], n: usize"`.
+    pub fn builder(name: impl Into<String>, args: impl Into<String>) -> KernelBuilder {
+        let (name, args, ptx) = (name.into().into(), args.into().into(), Ptx::Tiered(&[]));
+        KernelBuilder(Self {
+            name,
+            args,
+            constants: &[],
+            threads: None,
+            ptx,
+            wgsl: None,
+            spirv: None,
+            signature: OnceLock::new(),
+        })
+    }
+
+    /// For the code that `warpline::build` generates, and not part of the stable interface.
+    ///
+    /// # Safety
+    /// `spirv` is a valid module.
+    #[doc(hidden)]
+    pub const unsafe fn embedded(
+        name: &'static str,
+        args: &'static str,
+        constants: &'static [(&'static str, &'static str)],
+        threads: Option<u32>,
+        ptx: &'static [(Tier, &'static [u8])],
+        wgsl: Option<&'static str>,
+        spirv: Option<&'static [u8]>,
+    ) -> Self {
+        Self {
+            name: Cow::Borrowed(name),
+            args: Cow::Borrowed(args),
+            constants,
+            threads,
+            ptx: Ptx::Tiered(ptx),
+            wgsl: if let Some(text) = wgsl { Some(Cow::Borrowed(text)) } else { None },
+            spirv: if let Some(bytes) = spirv { Some(Cow::Borrowed(bytes)) } else { None },
+            signature: OnceLock::new(),
+        }
+    }
+
+    /// The name that profilers show.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn signature(&self) -> Result<&Arc<Signature>> {
+        let parse = || Signature::parse(&self.args, self.constants).map(Arc::new).map_err(Error::InvalidInput);
+        self.signature.get_or_init(parse).as_ref().map_err(Error::clone)
+    }
+
+    /// Whether work on one of `dtypes` may need this kernel.
+    pub(super) fn serves(&self, dtypes: &[DType]) -> bool {
+        let types = self.signature().map_or(&[][..], |signature| &signature.variant_types);
+        types.is_empty() || types.iter().any(|dtype| dtypes.contains(dtype))
+    }
+
+    /// The form that a device with these capabilities runs.
+    pub(super) fn module(&self, device: &Capabilities) -> Result<Module<'_>> {
+        let (name, signature) = (self.name(), self.signature()?);
+        let unsupported = |what: String| Error::Unsupported(format!("kernel `{name}` {what}"));
+        let compile_error = |message| Error::Compile(format!("`{name}`: {message}"));
+        if let Some(dtype) = [DType::F64, DType::C64, DType::I64]
+            .into_iter()
+            .find(|&dtype| signature.uses(dtype) && !device.supports(dtype))
+        {
+            return Err(unsupported(format!("needs {dtype}, which this device lacks")));
+        }
+
+        let (code, threads) = match (device.tier, &self.spirv, &self.wgsl) {
+            (Some(tier), ..) => {
+                let text =
+                    self.ptx.at(tier).ok_or_else(|| unsupported(format!("has no PTX that runs at tier {tier}")))?;
+                (AutoRepresentation::Ptx(text), self.threads)
+            }
+            (None, Some(bytes), _) if device.spirv => {
+                let words = spirv::words(bytes).map_err(compile_error)?;
+                let threads = spirv::check(&words, signature).map_err(compile_error)?;
+                (AutoRepresentation::SpirV(words), Some(threads))
+            }
+            (None, _, Some(source)) => {
+                let threads = self.threads.unwrap_or(DEFAULT_SHADER_THREADS.min(device.max_threads) as u32);
+                let target =
+                    wgsl::Target { subgroups: device.subgroups, immediate_bytes: device.immediate_bytes, threads };
+                (
+                    AutoRepresentation::Wgsl(
+                        wgsl::expand(source, signature, self.constants, target).map_err(compile_error)?,
+                    ),
+                    Some(threads),
+                )
+            }
+            _ => return Err(unsupported("has no shader that this device runs".into())),
+        };
+        if let Some(threads) = threads.filter(|&threads| threads as usize > device.max_threads) {
+            return Err(unsupported(format!(
+                "has {threads} threads a block, and the device allows {}",
+                device.max_threads
+            )));
+        }
+        Ok(Module { name, code, signature, threads })
+    }
+}
+
+impl Ptx {
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    fn at(&self, tier: Tier) -> Option<String> {
+        match self {
+            Self::Text(text) => Some(text.clone()),
+            #[cfg(feature = "cuda")]
+            Self::Tiered(tiers) => {
+                let (_, compressed) =
+                    tiers.iter().filter(|(built_for, _)| *built_for <= tier).max_by_key(|(built_for, _)| *built_for)?;
+                String::from_utf8(miniz_oxide::inflate::decompress_to_vec_zlib(compressed).ok()?).ok()
+            }
+            #[cfg(not(feature = "cuda"))]
+            Self::Tiered(_) => None,
+        }
+    }
+}
+
+impl KernelBuilder {
+    /// Fixes the threads in a block. Otherwise the engine picks them for the device.
+    pub fn threads(mut self, threads: u32) -> Self {
+        self.0.threads = Some(threads);
+        self
+    }
+
+    /// PTX with an entry of the kernel's name, which takes the arguments one by one or as a struct.
+    pub fn ptx(mut self, text: impl Into<String>) -> Self {
+        self.0.ptx = Ptx::Text(text.into());
+        self
+    }
+
+    /// WGSL with an entry `main`. The engine appends the arguments and bindings.
+    pub fn wgsl(mut self, text: impl Into<String>) -> Self {
+        self.0.wgsl = Some(text.into().into());
+        self
+    }
+
+    /// The bytes of a SPIR-V module with an entry `main`, preferred to WGSL on Vulkan.
+    ///
+    /// # Safety
+    /// The module is valid for the device: it goes to the driver unchecked.
+    pub unsafe fn spirv(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.0.spirv = Some(bytes.into().into());
+        self
+    }
+
+    /// Checks the argument list, and that the PTX and SPIR-V agree with it.
+    pub fn build(self) -> Result<Kernel> {
+        let kernel = self.0;
+        require!(
+            is_identifier(kernel.name()),
+            "a kernel's name is letters, digits and underscores, unlike {:?}",
+            kernel.name()
+        );
+        require!(kernel.threads != Some(0), "a block needs at least one thread");
+        let signature = kernel.signature()?;
+        if let Ptx::Text(text) = &kernel.ptx {
+            ptx::parameters(text, kernel.name(), signature).map_err(Error::Compile)?;
+        }
+        if let Some(bytes) = &kernel.spirv {
+            let threads =
+                spirv::words(bytes).and_then(|words| spirv::check(&words, signature)).map_err(Error::Compile)?;
+            require!(
+                kernel.threads.is_none_or(|fixed| fixed == threads),
+                "the SPIR-V has {threads} threads a block, unlike the kernel"
+            );
+        }
+        Ok(kernel)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({}({}))", self.name, self.args)
+    }
+}

@@ -1,0 +1,175 @@
+//! A device queue with a timeline. Each piece of work takes the next number, so "after that work"
+//! is a plain value, and an event is recorded only when someone has to wait.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::backend::{Device, Event, Queue, pause_after};
+use crate::error::{Error, Result};
+
+/// The bound on work in flight.
+#[derive(Clone, Copy, Debug)]
+pub struct Backpressure {
+    pub max_in_flight: u64,
+    pub max_stall: Duration,
+}
+
+impl Backpressure {
+    /// Waits for `mark`, which frees `resource`, for no longer than an engine may stall.
+    pub fn stall_for(&self, mark: &Mark, resource: &str) -> Result<()> {
+        mark.wait(Instant::now().checked_add(self.max_stall)).map_err(|error| match error {
+            Error::Timeout => Error::Overloaded(format!("no {resource} came free within {:?}", self.max_stall)),
+            other => other,
+        })
+    }
+}
+
+pub struct Lane {
+    queue: Queue,
+    /// Held while the queue is given work, so that numbers follow the queue's order.
+    submitting: Mutex<()>,
+    submitted: AtomicU64,
+    /// The newest work that an event follows.
+    fenced: AtomicU64,
+    completed: AtomicU64,
+    /// Events yet to pass, oldest first. Apart from `submitting`, which a full driver can hold up.
+    fences: Mutex<VecDeque<(u64, Event)>>,
+    backpressure: Backpressure,
+    device: Arc<Device>,
+}
+
+/// The point just after one piece of work.
+#[derive(Clone)]
+pub struct Mark {
+    pub lane: Arc<Lane>,
+    pub number: u64,
+}
+
+impl Lane {
+    pub fn new(device: &Arc<Device>, queue: Queue, backpressure: Backpressure) -> Arc<Self> {
+        let [submitted, fenced, completed] = [0; 3].map(AtomicU64::new);
+        let (submitting, fences) = Default::default();
+        Arc::new(Self { queue, submitting, submitted, fenced, completed, fences, backpressure, device: device.clone() })
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// The point after all work so far.
+    pub fn latest(self: &Arc<Self>) -> Mark {
+        Mark { lane: self.clone(), number: self.submitted.load(Ordering::Acquire) }
+    }
+
+    /// Blocks while the lane has its fill of work in flight.
+    pub fn admit(self: &Arc<Self>) -> Result<()> {
+        let oldest = (self.submitted.load(Ordering::Acquire) + 1).saturating_sub(self.backpressure.max_in_flight);
+        if oldest <= self.completed.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        self.backpressure.stall_for(&Mark { lane: self.clone(), number: oldest }, "place in the stream")
+    }
+
+    /// Gives the queue one piece of work.
+    pub fn submit<T>(self: &Arc<Self>, work: impl FnOnce(&Queue) -> Result<T>) -> Result<(Mark, T)> {
+        self.device.health()?;
+        let _submitting = self.submitting.lock();
+        let submitted = self.submitted.load(Ordering::Relaxed);
+        // These events let `admit` see progress without draining the queue.
+        if submitted - self.fenced.load(Ordering::Relaxed) >= self.backpressure.max_in_flight.div_ceil(4) {
+            self.record_fence()?;
+        }
+        let value = work(&self.queue)?;
+        self.submitted.store(submitted + 1, Ordering::Release);
+        Ok((Mark { lane: self.clone(), number: submitted + 1 }, value))
+    }
+
+    /// A point after all that is on the queue, including work that another library put there.
+    pub fn tick(self: &Arc<Self>) -> Result<Mark> {
+        self.submit(|_| Ok(())).map(|(mark, ())| mark)
+    }
+
+    /// The caller holds `submitting`.
+    fn record_fence(&self) -> Result<()> {
+        let (number, event) = (self.submitted.load(Ordering::Relaxed), self.queue.event()?);
+        self.fences.lock().push_back((number, event));
+        self.fenced.store(number, Ordering::Release);
+        Ok(())
+    }
+
+    /// Asks the device how far it has come.
+    pub fn poll(&self) -> Result<()> {
+        self.device.health()?;
+        let mut fences = self.fences.lock();
+        while let Some((number, event)) = fences.front()
+            && event.has_passed()?
+        {
+            self.completed.store(*number, Ordering::Release);
+            fences.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Holds this lane's later work, on the device, until `mark` has passed.
+    pub fn follow(self: &Arc<Self>, mark: &Mark) -> Result<()> {
+        if mark.is_on(self) || mark.poll()? {
+            return Ok(());
+        }
+        let fences = mark.lane.fences.lock();
+        fences.iter().find(|(number, _)| *number >= mark.number).map_or(Ok(()), |(_, event)| self.queue.wait_for(event))
+    }
+}
+
+impl Mark {
+    pub fn is_on(&self, lane: &Arc<Lane>) -> bool {
+        Arc::ptr_eq(&self.lane, lane)
+    }
+
+    /// Whether the work is already known to have finished.
+    pub fn has_passed(&self) -> bool {
+        self.lane.completed.load(Ordering::Acquire) >= self.number
+    }
+
+    /// Makes sure that an event follows the work, so that polling the lane can see it finish.
+    pub fn fence(&self) -> Result<()> {
+        let is_fenced = || self.lane.fenced.load(Ordering::Acquire) >= self.number;
+        if !is_fenced() {
+            let _submitting = self.lane.submitting.lock();
+            if !is_fenced() {
+                self.lane.record_fence()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the work has finished, asking the device if need be.
+    pub fn poll(&self) -> Result<bool> {
+        self.lane.device.health()?;
+        if !self.has_passed() {
+            self.fence()?;
+            self.lane.poll()?;
+        }
+        Ok(self.has_passed())
+    }
+
+    /// Polls on this thread. The driver's own wait has no deadline, and spins however long it takes.
+    pub fn wait(&self, deadline: Option<Instant>) -> Result<()> {
+        let start = Instant::now();
+        while !self.poll()? {
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                return Err(Error::Timeout);
+            }
+            match pause_after(now - start) {
+                Duration::ZERO => thread::yield_now(),
+                pause => thread::sleep(pause),
+            }
+        }
+        Ok(())
+    }
+}

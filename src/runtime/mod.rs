@@ -1,0 +1,53 @@
+//! Engines, streams and tensors: all ordering and ownership, written once above the back ends.
+
+mod accesses;
+mod allocation;
+mod arg;
+mod builder;
+mod completion;
+mod copy;
+mod download;
+mod element;
+mod engine;
+mod graph;
+mod host_buffer;
+#[cfg(feature = "cuda")]
+mod interop;
+mod kernel;
+mod lane;
+mod lanes;
+pub(crate) mod layout;
+mod parallel;
+mod pending;
+mod pool;
+mod profile;
+mod profiler;
+mod programs;
+mod recorder;
+mod span;
+pub(crate) mod split;
+mod stream;
+mod tensor;
+mod upload;
+
+/// The built-in kernels, as `build.rs` declares them.
+pub(crate) mod kernels {
+    include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+}
+
+pub use arg::Arg;
+pub use builder::EngineBuilder;
+pub use element::{Element, Untyped};
+pub use engine::Engine;
+pub use graph::{Graph, GraphInput, GraphOutput, Recording};
+pub use host_buffer::HostBuffer;
+#[cfg(feature = "cuda")]
+pub use interop::CudaLoan;
+pub use kernel::{Kernel, KernelBuilder};
+pub use pending::Pending;
+pub use pool::{BufferLocation, MemoryStats};
+pub(crate) use profile::Work;
+pub use profile::{Profile, ProfileRow, SpanKind};
+pub use span::{Span, Timer};
+pub use stream::Stream;
+pub use tensor::Tensor;

@@ -1,0 +1,122 @@
+//! A result that the device has yet to deliver.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use super::completion::{Ticket, Waiter};
+use super::engine::Engine;
+use super::lane::Mark;
+use crate::error::{Error, Result};
+
+/// A result that the device has yet to deliver. `.await` it on any executor, or call
+/// [`wait`](Self::wait). Dropping it is harmless: the work runs, and its result is discarded.
+#[must_use = "errors, and the result, come from awaiting it or from `wait`"]
+pub struct Pending<T> {
+    /// `None` once the result has been given out.
+    step: Option<Result<Step<T>>>,
+    deadline: Option<Instant>,
+    ticket: Option<Ticket>,
+    engine: Engine,
+}
+
+pub(super) enum Step<T> {
+    Done(T),
+    /// Goes on, without blocking, once the mark has passed.
+    After(Mark, Box<dyn FnOnce() -> Result<Step<T>> + Send + Sync>),
+}
+
+impl<T: 'static> Step<T> {
+    /// The event is recorded now, so that the wait never takes in later work.
+    pub fn after(mark: Mark, next: impl FnOnce() -> Result<Self> + Send + Sync + 'static) -> Result<Self> {
+        mark.fence().map(|()| Self::After(mark, Box::new(next)))
+    }
+
+    pub fn after_all(mut marks: Vec<Mark>, finish: impl FnOnce() -> Result<T> + Send + Sync + 'static) -> Result<Self> {
+        marks.iter().try_for_each(Mark::fence)?;
+        marks.retain(|mark| !mark.has_passed());
+        match marks.pop() {
+            Some(mark) => Self::after(mark, || Self::after_all(marks, finish)),
+            None => finish().map(Self::Done),
+        }
+    }
+}
+
+impl<T> Pending<T> {
+    pub(super) fn new(engine: &Engine, step: Result<Step<T>>) -> Self {
+        Self { step: Some(step), deadline: None, ticket: None, engine: engine.clone() }
+    }
+
+    /// Gives up with [`Error::Timeout`] if the result has not come within `limit` from now.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.deadline = Instant::now().checked_add(limit);
+        self
+    }
+
+    /// Blocks this thread for the result. It polls the device itself, so no other thread adds delay.
+    pub fn wait(mut self) -> Result<T> {
+        let mut step = self.take_step()?;
+        loop {
+            match step {
+                Step::Done(value) => return Ok(value),
+                Step::After(mark, next) => step = mark.wait(self.deadline).and_then(|()| next())?,
+            }
+        }
+    }
+
+    fn take_step(&mut self) -> Result<Step<T>> {
+        self.withdraw();
+        self.step.take().unwrap_or_else(|| Err(Error::InvalidInput("this result has already been taken".into())))
+    }
+
+    fn withdraw(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.engine.0.completion.cancel(ticket);
+        }
+    }
+}
+
+// Nothing inside is ever pinned.
+impl<T> Unpin for Pending<T> {}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let step = match self.take_step()? {
+            Step::After(mark, next) if mark.poll()? => next()?,
+            Step::After(..) if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
+                return Poll::Ready(Err(Error::Timeout));
+            }
+            step => step,
+        };
+        match &step {
+            Step::Done(_) => {}
+            // One step a poll, so that a long download shares the executor.
+            Step::After(mark, _) if mark.has_passed() => context.waker().wake_by_ref(),
+            Step::After(mark, _) => {
+                let waiter = Waiter { mark: mark.clone(), deadline: self.deadline, waker: context.waker().clone() };
+                self.ticket = Some(self.engine.0.completion.register(waiter));
+            }
+        }
+        match step {
+            Step::Done(value) => Poll::Ready(Ok(value)),
+            waiting => {
+                self.step = Some(Ok(waiting));
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+impl<T> std::fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,63 @@
+//! Cuts work into pieces whose operands each fit one binding.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+pub type Piece = SmallVec<[Range<usize>; 4]>;
+
+/// Tiles the index space `extents` with pieces, in each of which every operand spans at most `limit`
+/// bytes. `spans` gives the operands' bytes for a piece's extents.
+///
+/// Along each axis, earlier ranges come first.
+pub fn to_fit<const N: usize>(
+    extents: &[usize],
+    limit: usize,
+    spans: impl Fn(&[usize]) -> [usize; N],
+) -> SmallVec<[Piece; 1]> {
+    let excess = |extents: &[usize]| spans(extents).iter().map(|span| span.saturating_sub(limit)).sum::<usize>();
+    let mut pieces = SmallVec::new();
+    let mut stack: SmallVec<[Piece; 2]> = smallvec::smallvec![extents.iter().map(|&len| 0..len).collect()];
+    while let Some(piece) = stack.pop() {
+        let extents: SmallVec<[usize; 4]> = piece.iter().map(Range::len).collect();
+        let after_halving = |&axis: &usize| {
+            let mut halved = extents.clone();
+            halved[axis] = halved[axis].div_ceil(2);
+            excess(&halved)
+        };
+        let axes = (0..extents.len()).filter(|&axis| extents[axis] > 1);
+        match if excess(&extents) > 0 { axes.min_by_key(after_halving) } else { None } {
+            None => pieces.push(piece),
+            Some(axis) => {
+                let middle = piece[axis].start + extents[axis].div_ceil(2);
+                let (mut first, mut second) = (piece.clone(), piece);
+                (first[axis].end, second[axis].start) = (middle, middle);
+                stack.extend([second, first]);
+            }
+        }
+    }
+    pieces
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::layout::span;
+
+    #[test]
+    fn pieces_fit_and_cover_each_index_once() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let (rows, columns, limit) = (rng.usize(1..40), rng.usize(1..40), rng.usize(1..2000));
+            let spans = |extents: &[usize]| [span(extents, &[columns, 1]), span(extents, &[1, rows])];
+            let mut visits = vec![0; rows * columns];
+            for piece in to_fit(&[rows, columns], limit, spans) {
+                assert!(spans(&[piece[0].len(), piece[1].len()]).iter().all(|&span| span <= limit));
+                piece[0]
+                    .clone()
+                    .for_each(|row| piece[1].clone().for_each(|column| visits[row * columns + column] += 1));
+            }
+            assert!(visits.iter().all(|&count| count == 1));
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! An ordered queue of work: allocation and launch.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use smallvec::SmallVec;
+
+use super::accesses::{self, Mode};
+use super::allocation::{Allocation, Home};
+use super::arg::Arg;
+use super::element::Element;
+use super::engine::Engine;
+use super::kernel::Kernel;
+use super::lane::Lane;
+use super::lanes::Lease;
+use super::layout::{Layout, element_count};
+use super::pending::{Pending, Step};
+use super::recorder::Recorder;
+use super::tensor::{Core, Tensor};
+use crate::backend::{Capabilities, Grid, Memory};
+use crate::build::abi::DType;
+use crate::error::{Error, Result, require};
+
+/// An ordered queue of work on an engine's device. Clones are the same queue.
+///
+/// Calls enqueue and return. Work on other streams may run at the same time; where it shares a
+/// tensor, the engine orders it.
+#[derive(Clone)]
+pub struct Stream {
+    target: Arc<Target>,
+    /// Tells streams apart in a profile.
+    pub(super) id: u64,
+    pub(super) name: Option<Arc<str>>,
+    engine: Engine,
+}
+
+pub(super) enum Target {
+    Lane(Lease),
+    Recorder(Recorder),
+}
+
+impl Stream {
+    pub(super) fn new(engine: &Engine, target: Target) -> Self {
+        static CREATED: AtomicU64 = AtomicU64::new(1);
+        Self {
+            target: Arc::new(target),
+            id: CREATED.fetch_add(1, Ordering::Relaxed),
+            name: None,
+            engine: engine.clone(),
+        }
+    }
+
+    pub(super) fn on_lane(engine: &Engine, lease: Lease) -> Self {
+        Self::new(engine, Target::Lane(lease))
+    }
+
+    /// The engine that this stream belongs to.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Names the stream in profiles and in nsys.
+    #[must_use]
+    pub fn named(mut self, name: &str) -> Self {
+        self.lane().iter().for_each(|lane| lane.queue().set_name(name));
+        self.name = Some(name.into());
+        self
+    }
+
+    /// A new tensor of zeros.
+    pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
+        let mut tensor = self.allocate(T::DTYPE, shape.as_ref(), self.lane().ok())?;
+        let _operation = self.operation("zeros", super::Work::bytes(tensor.bytes()));
+        self.fill_words(&mut tensor, 0)?;
+        Ok(tensor.cast())
+    }
+
+    /// A new tensor for a kernel to fill. Until then it holds whatever the engine last kept there,
+    /// which may be another caller's data.
+    pub fn empty<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
+        self.output(T::DTYPE, shape.as_ref()).map(Tensor::cast)
+    }
+
+    /// Resolves when the work enqueued so far on this stream has run.
+    pub fn fence(&self) -> Pending<()> {
+        Pending::new(&self.engine, self.lane().and_then(|lane| Step::after(lane.tick()?, || Ok(Step::Done(())))))
+    }
+
+    /// Enqueues a kernel, after the work that last wrote its inputs or used its outputs. An empty
+    /// grid launches nothing.
+    ///
+    /// # Safety
+    /// With this grid and these arguments, the kernel ends, stays within the views that it is given,
+    /// writes only to those declared `&mut`, and has no data race of its own.
+    pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
+        let (name, params) = (kernel.name(), &kernel.signature()?.params);
+        require!(args.len() == params.len(), "kernel `{name}` takes {} arguments, not {}", params.len(), args.len());
+        let mut values = SmallVec::<[_; 20]>::new();
+        for (arg, param) in args.iter().zip(params) {
+            arg.tensor().map_or(Ok(()), |(core, _)| self.check_usable(core))?;
+            let value = arg.value(param.kind);
+            values.push(
+                value.map_err(|why| {
+                    Error::InvalidInput(format!("argument `{}` of kernel `{name}` {why}", param.name))
+                })?,
+            );
+        }
+        if grid.is_empty() {
+            return Ok(());
+        }
+
+        let program = self.engine.0.programs.get(&self.engine.0.device, self.capabilities(), kernel)?;
+        let launch = program.raw.prepare(grid, &values)?;
+        let tensors = args.iter().filter_map(Arg::tensor);
+        let lane = match &*self.target {
+            Target::Lane(lease) => &lease.lane,
+            Target::Recorder(recorder) => return recorder.record(launch, program, tensors),
+        };
+        let mut uses: SmallVec<[_; 8]> = tensors.map(|(core, mode)| (core.allocation.accesses(), mode)).collect();
+        uses.push((&program.accesses, Mode::Read));
+        lane.admit()?;
+        let _timing = self.time_kernel(name);
+        // SAFETY: `uses` orders the launch and keeps what it uses; the rest is the caller's condition.
+        accesses::enqueue(lane, &uses, |queue| unsafe { queue.launch(launch) }).map(drop)
+    }
+
+    pub(crate) fn capabilities(&self) -> &Capabilities {
+        self.engine.capabilities()
+    }
+
+    /// A new contiguous tensor that a kernel will fill.
+    pub(crate) fn output(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let mut tensor = self.allocate(dtype, shape, self.lane().ok())?;
+        if self.engine.0.poison {
+            self.fill_words(&mut tensor, u32::MAX)?;
+        }
+        Ok(tensor)
+    }
+
+    /// A new contiguous tensor, whose first write will come from `lane`.
+    pub(super) fn allocate(&self, dtype: DType, shape: &[usize], lane: Option<&Arc<Lane>>) -> Result<Tensor> {
+        let bytes = element_count(shape)? * dtype.size();
+        let allocation = match self.recorder() {
+            None => Allocation::new(&self.engine, Memory::Device, bytes, lane)?,
+            Some(recorder) => recorder.scratch(&self.engine, bytes)?,
+        };
+        Ok(Tensor::new(allocation, Layout::contiguous(shape), dtype))
+    }
+
+    pub(super) fn recorder(&self) -> Option<&Recorder> {
+        if let Target::Recorder(recorder) = &*self.target { Some(recorder) } else { None }
+    }
+
+    /// The lane, unless this stream is recording a graph.
+    pub(super) fn lane(&self) -> Result<&Arc<Lane>> {
+        match &*self.target {
+            Target::Lane(lease) => Ok(&lease.lane),
+            Target::Recorder(_) => {
+                Err(Error::InvalidInput("a graph records only kernels, and no transfer or wait".into()))
+            }
+        }
+    }
+
+    pub(crate) fn check_usable(&self, core: &Core) -> Result<()> {
+        require!(core.allocation.engine.is(&self.engine), "the tensor belongs to another engine");
+        if let Home::Recording(arena) = &core.allocation.home {
+            require!(
+                self.recorder().is_some_and(|recorder| recorder.owns(arena)),
+                "the tensor belongs to a graph's recording"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("id", &self.id).field("name", &self.name).finish()
+    }
+}

@@ -1,0 +1,242 @@
+//! Tensors and their views.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use super::allocation::Allocation;
+use super::element::{Element, Untyped};
+use super::layout::{Layout, element_count};
+use crate::build::abi::DType;
+use crate::error::{Error, Result, require};
+
+/// An array on the device: a shape and strides over a shared allocation.
+///
+/// Clones and views share the memory, and cost no device work. A tensor may be used on any stream
+/// of its engine, and dropped while work still uses it. `Tensor` with no type argument knows its
+/// element type only at run time.
+#[repr(transparent)]
+pub struct Tensor<T = Untyped> {
+    pub(crate) core: Core,
+    element: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone)]
+pub struct Core {
+    pub(super) allocation: Arc<Allocation>,
+    pub layout: Layout,
+    pub dtype: DType,
+}
+
+impl<T> Tensor<T> {
+    /// `T` is `Untyped`, or the type that `dtype` names.
+    pub(super) fn new(allocation: Allocation, layout: Layout, dtype: DType) -> Self {
+        Self { core: Core { allocation: Arc::new(allocation), layout, dtype }, element: PhantomData }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.core.layout.shape
+    }
+
+    /// The step along each axis, in elements.
+    pub fn strides(&self) -> &[usize] {
+        &self.core.layout.strides
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.core.dtype
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.core.layout.len()
+    }
+
+    /// Whether some axis has length zero.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the elements lie in row-major order with no gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.core.layout.is_contiguous()
+    }
+
+    /// Swaps the last two axes. A tensor with fewer is unchanged.
+    #[must_use]
+    pub fn t(&self) -> Self {
+        let mut layout = self.core.layout.clone();
+        if let Some(axis) = layout.rank().checked_sub(2) {
+            layout.shape.swap(axis, axis + 1);
+            layout.strides.swap(axis, axis + 1);
+        }
+        self.view(layout)
+    }
+
+    /// Reorders the axes: axis `i` of the view is axis `axes[i]` of this tensor.
+    pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<Self> {
+        let (axes, rank) = (axes.as_ref(), self.shape().len());
+        require!(
+            axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis)),
+            "{axes:?} is not an order of {rank} axes"
+        );
+        Ok(self.view(self.core.layout.select(axes.iter().copied())))
+    }
+
+    /// Keeps `range` of one axis. A negative `axis` counts from the end.
+    pub fn slice(&self, axis: isize, range: impl RangeBounds<usize>) -> Result<Self> {
+        let mut layout = self.core.layout.clone();
+        let axis = layout.axis(axis)?;
+        let len = layout.shape[axis];
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => len,
+        };
+        require!(start <= end && end <= len, "{start}..{end} is out of range for an axis of length {len}");
+        layout.offset += start * layout.strides[axis];
+        layout.shape[axis] = end - start;
+        Ok(self.view(layout))
+    }
+
+    /// The same elements in another shape. Fails where that would need a copy; call
+    /// [`Stream::copy`](crate::Stream::copy) first.
+    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = shape.as_ref();
+        require!(element_count(shape)? == self.len(), "cannot reshape {:?} to {shape:?}", self.shape());
+        let needs_copy = || {
+            Error::InvalidInput(format!("reshaping this view of shape {:?} to {shape:?} needs a copy", self.shape()))
+        };
+        Ok(self.view(self.core.layout.reshape(shape).ok_or_else(needs_copy)?))
+    }
+
+    /// Repeats the elements to fill `shape`, by NumPy's rules.
+    pub fn broadcast(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Ok(self.view(self.core.layout.broadcast(shape.as_ref())?))
+    }
+
+    /// Windows of `size` elements along `axis`, one every `step`, which may overlap. `axis` then
+    /// counts the windows, and a new last axis runs within each.
+    pub fn windows(&self, axis: isize, size: usize, step: usize) -> Result<Self> {
+        let mut layout = self.core.layout.clone();
+        let axis = layout.axis(axis)?;
+        let (len, stride) = (layout.shape[axis], layout.strides[axis]);
+        require!(step > 0 && size <= len, "cannot take windows of {size}, every {step}, from an axis of length {len}");
+        (layout.shape[axis], layout.strides[axis]) = ((len - size) / step + 1, stride * step.min(len));
+        layout.shape.push(size);
+        layout.strides.push(stride);
+        element_count(&layout.shape)?;
+        Ok(self.view(layout))
+    }
+
+    /// The same bytes as elements of `U`. If the sizes differ, the last axis must be contiguous,
+    /// and its length changes.
+    pub fn reinterpret<U: Element>(&self) -> Result<Tensor<U>> {
+        let mut layout = self.core.layout.clone();
+        let (from, to) = (self.dtype().size(), size_of::<U>());
+        if from != to {
+            let misfit = || {
+                Error::InvalidInput(format!(
+                    "this view of {} with shape {:?} cannot be read as {}",
+                    self.dtype(),
+                    self.shape(),
+                    U::DTYPE
+                ))
+            };
+            let last = layout
+                .rank()
+                .checked_sub(1)
+                .filter(|&last| layout.strides[last] == 1 || layout.shape[last] <= 1)
+                .ok_or_else(misfit)?;
+            let rescale =
+                |count: usize| (count * from).is_multiple_of(to).then_some(count * from / to).ok_or_else(misfit);
+            for (stride, _) in layout.strides[..last].iter_mut().zip(self.shape()).filter(|(_, len)| **len > 1) {
+                *stride = rescale(*stride)?;
+            }
+            (layout.shape[last], layout.strides[last], layout.offset) =
+                (rescale(layout.shape[last])?, 1, rescale(layout.offset)?);
+            element_count(&layout.shape)?;
+        }
+        Ok(Tensor {
+            core: Core { allocation: self.core.allocation.clone(), layout, dtype: U::DTYPE },
+            element: PhantomData,
+        })
+    }
+
+    /// Forgets the element type until run time.
+    pub fn into_untyped(self) -> Tensor {
+        self.cast()
+    }
+
+    /// This tensor, with its element type known only at run time.
+    pub fn as_untyped(&self) -> &Tensor {
+        // SAFETY: every `Tensor<_>` is a transparent wrapper of `Core`, and any may be untyped.
+        unsafe { &*std::ptr::from_ref(self).cast() }
+    }
+
+    /// `U` is `Untyped`, or the type that the tensor holds.
+    pub(crate) fn cast<U>(self) -> Tensor<U> {
+        Tensor { core: self.core, element: PhantomData }
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.core.layout
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.len() * self.dtype().size()
+    }
+
+    /// Whether the first element's address is a multiple of `bytes`, which is at most 16.
+    pub(crate) fn is_aligned(&self, bytes: usize) -> bool {
+        (self.core.allocation.buffer().misalignment() + self.layout().offset * self.dtype().size())
+            .is_multiple_of(bytes)
+    }
+
+    /// Another view of the allocation, within which `layout` stays.
+    pub(crate) fn view(&self, mut layout: Layout) -> Self {
+        if layout.len() == 0 {
+            layout.offset = 0;
+        }
+        Self {
+            core: Core { allocation: self.core.allocation.clone(), layout, dtype: self.dtype() },
+            element: PhantomData,
+        }
+    }
+
+    /// Lends this handle under another layout. Unlike a view, it can be written through.
+    pub(crate) fn with_layout<R>(&mut self, layout: Layout, body: impl FnOnce(&mut Self) -> R) -> R {
+        let whole = std::mem::replace(&mut self.core.layout, layout);
+        let result = body(self);
+        self.core.layout = whole;
+        result
+    }
+}
+
+impl Tensor {
+    /// Names the element type, or fails if the tensor holds another.
+    pub fn typed<T: Element>(&self) -> Result<Tensor<T>> {
+        require!(self.dtype() == T::DTYPE, "the tensor holds {}, not {}", self.dtype(), T::DTYPE);
+        Ok(self.clone().cast())
+    }
+}
+
+impl<T> Clone for Tensor<T> {
+    fn clone(&self) -> Self {
+        Self { core: self.core.clone(), element: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Tensor<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor<{}>{:?}", self.dtype(), self.shape())
+    }
+}
