@@ -1,0 +1,138 @@
+//! `warpline check`: each family of operations on random data, against the host.
+
+use std::io::{self, Write};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use warpline::{Element, Engine, Graph, Stream, Tensor, bf16, f16, ops};
+
+/// Results of a product that are compared; the host would take minutes over them all.
+const SAMPLES: usize = 2000;
+
+struct Checker {
+    stream: Stream,
+    rng: fastrand::Rng,
+    /// The side of the square matrices that every check uses.
+    side: usize,
+}
+
+/// The largest error as a share of what is allowed, and a rate.
+type Outcome = Result<(f64, String)>;
+type Check = fn(&mut Checker) -> Outcome;
+
+const CHECKS: &[(&str, Check)] = &[
+    ("upload, download", Checker::transfer),
+    ("transposing copy", Checker::copy),
+    ("sum", Checker::sum),
+    ("max by column", Checker::max),
+    ("matmul f32", |checker| checker.matmul(|x| x, f64::from, f32::EPSILON.into())),
+    ("matmul f16", |checker| checker.matmul(f16::from_f32, f64::from, f16::EPSILON.into())),
+    ("matmul bf16", |checker| checker.matmul(bf16::from_f32, f64::from, bf16::EPSILON.into())),
+    ("graph of a sum", Checker::graph),
+];
+
+pub fn run(engine: &Engine) -> Result<()> {
+    let (info, mut out) = (engine.info(), io::stdout());
+    let side = if info.software { 384 } else { 4096 };
+    writeln!(out, "{} on {} ({}), with {side} x {side} matrices", info.backend, info.device, info.driver)?;
+    let mut checker = Checker { stream: engine.stream()?.named("check"), rng: fastrand::Rng::new(), side };
+    let mut failures = 0;
+    for (name, check) in CHECKS {
+        let (verdict, detail) = match check(&mut checker) {
+            Ok((error, rate)) if error <= 1.0 => ("ok", rate),
+            Ok((error, _)) => ("FAILED", format!("the error is {error:.3e} times what is allowed")),
+            Err(error) => ("FAILED", format!("{error:#}")),
+        };
+        failures += usize::from(verdict != "ok");
+        writeln!(out, "{name:<20} {verdict:<7} {detail}")?;
+    }
+    ensure!(failures == 0, "{failures} of {} checks failed", CHECKS.len());
+    Ok(())
+}
+
+/// The largest of `|got - wanted| / allowed`, where a NaN counts as infinite.
+fn worst(results: impl IntoIterator<Item = (f64, f64)>, allowed: f64) -> f64 {
+    let share = |(got, wanted): (f64, f64)| if got == wanted { 0.0 } else { (got - wanted).abs() / allowed };
+    results.into_iter().map(share).map(|share| if share.is_nan() { f64::INFINITY } else { share }).fold(0.0, f64::max)
+}
+
+fn bandwidth(bytes: usize, seconds: f64) -> String {
+    format!("{:>9.2} GB/s", bytes as f64 / seconds / 1e9)
+}
+
+impl Checker {
+    fn matrix<T: Element>(&mut self, narrow: fn(f32) -> T) -> Result<(Vec<T>, Tensor<T>)> {
+        let values: Vec<T> = (0..self.side * self.side).map(|_| narrow(self.rng.f32() * 2.0 - 1.0)).collect();
+        let tensor = self.stream.upload(&values, [self.side; 2])?;
+        Ok((values, tensor))
+    }
+
+    /// The result of `work`, and its seconds once warm.
+    fn measure<T: Element>(
+        &self,
+        mut work: impl FnMut(&Stream) -> warpline::Result<Tensor<T>>,
+    ) -> Result<(Vec<T>, f64)> {
+        let result = self.stream.download(&work(&self.stream)?).wait()?;
+        let (repeats, start) = (if self.stream.engine().info().software { 2 } else { 20 }, Instant::now());
+        (0..repeats).try_for_each(|_| work(&self.stream).map(drop))?;
+        self.stream.fence().wait()?;
+        Ok((result, start.elapsed().as_secs_f64() / f64::from(repeats)))
+    }
+
+    fn transfer(&mut self) -> Outcome {
+        let (values, _) = self.matrix(|x| x)?;
+        let (got, seconds) = self.measure(|stream| stream.upload(&values, [values.len()]))?;
+        let error = worst(got.iter().zip(&values).map(|(&got, &wanted)| (got.into(), wanted.into())), 0.0);
+        Ok((error, bandwidth(4 * values.len(), seconds)))
+    }
+
+    fn copy(&mut self) -> Outcome {
+        let ((values, x), side) = (self.matrix(|x| x)?, self.side);
+        let (got, seconds) = self.measure(|stream| stream.copy(&x.t()))?;
+        let pairs = got.iter().enumerate().map(|(i, &got)| (got.into(), values[i % side * side + i / side].into()));
+        Ok((worst(pairs, 0.0), bandwidth(8 * values.len(), seconds)))
+    }
+
+    fn sum(&mut self) -> Outcome {
+        let (values, x) = self.matrix(|x| x)?;
+        let measured = self.measure(|stream| ops::sum(stream, &x, None))?;
+        Ok(self.judge_sum(&values, measured))
+    }
+
+    fn graph(&mut self) -> Outcome {
+        let (values, x) = self.matrix(|x| x)?;
+        let (mut graph, output) = Graph::record(self.stream.engine(), |recording| {
+            let total = ops::sum(recording.stream(), &x, None)?;
+            recording.output(&total)
+        })?;
+        let measured = self.measure(|stream| graph.replay(stream).and_then(|()| graph.output(stream, output)))?;
+        Ok(self.judge_sum(&values, measured))
+    }
+
+    fn judge_sum(&self, values: &[f32], (got, seconds): (Vec<f32>, f64)) -> (f64, String) {
+        let wanted = values.iter().copied().map(f64::from).sum();
+        (worst([(got[0].into(), wanted)], 1e-5 * self.side as f64), bandwidth(4 * values.len(), seconds))
+    }
+
+    fn max(&mut self) -> Outcome {
+        let ((values, x), side) = (self.matrix(|x| x)?, self.side);
+        let (got, seconds) = self.measure(|stream| ops::max(stream, &x, 0))?;
+        let wanted = |column: usize| values[column..].iter().step_by(side).copied().fold(f32::MIN, f32::max);
+        let pairs = got.iter().enumerate().map(|(column, &got)| (got.into(), wanted(column).into()));
+        Ok((worst(pairs, 0.0), bandwidth(4 * values.len(), seconds)))
+    }
+
+    fn matmul<T: Element>(&mut self, narrow: fn(f32) -> T, widen: fn(T) -> f64, epsilon: f64) -> Outcome {
+        let ((a_values, a), (b_values, b), side) = (self.matrix(narrow)?, self.matrix(narrow)?, self.side);
+        let (got, seconds) = self.measure(|stream| ops::matmul(stream, &a, &b.t()))?;
+        let sample = |_| {
+            let (row, column) = (self.rng.usize(..side), self.rng.usize(..side));
+            let terms = a_values[row * side..][..side].iter().zip(&b_values[column * side..]);
+            (widen(got[row * side + column]), terms.map(|(&a, &b)| widen(a) * widen(b)).sum())
+        };
+        // No result is much above the square root of the side.
+        let allowed = (2.0 * epsilon + 2e-5) * (side as f64).sqrt();
+        let rate = 2.0 * (side as f64).powi(3) / seconds / 1e9;
+        Ok((worst((0..SAMPLES).map(sample), allowed), format!("{rate:>9.1} GFLOP/s")))
+    }
+}
