@@ -3,7 +3,9 @@ set -euo pipefail
 caller_dir=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 tools=${WARPLINE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/warpline}
-target=${CARGO_TARGET_DIR:-$PWD/target}
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# One set for every script, so that they share a build.
+features=cli,build
 
 # Installs those of the named Debian packages that are missing.
 apt_install() {

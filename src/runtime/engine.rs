@@ -170,3 +170,29 @@ impl fmt::Debug for Engine {
         write!(f, "Engine({}, {:?})", self.info().backend, self.info().device)
     }
 }
+
+#[cfg(all(test, feature = "wgpu"))]
+mod tests {
+    use super::*;
+    use crate::backend::BackendPreference;
+
+    #[test]
+    fn a_lost_wgpu_device_fails_every_waiter_and_health() {
+        let engine = match Engine::builder().backend(BackendPreference::Wgpu).build() {
+            Err(error) if !std::env::var("WARPLINE_REQUIRE").is_ok_and(|list| list.contains("wgpu")) => {
+                return eprintln!("skipped: {error}");
+            }
+            engine => engine.unwrap(),
+        };
+        let stream = engine.stream().unwrap();
+        let x = stream.upload(&[1_u32; 1000], [1000]).unwrap();
+        #[allow(irrefutable_let_patterns)]
+        let Device::Wgpu(device) = &*engine.0.device else { unreachable!() };
+        device.destroy();
+
+        let waiters: Vec<_> = (0..4).map(|_| stream.download(&x)).collect();
+        let is_lost = |result: Result<()>| matches!(result, Err(Error::DeviceLost(_)));
+        assert!(waiters.into_iter().all(|waiter| is_lost(pollster::block_on(waiter).map(drop))));
+        assert!(is_lost(stream.fence().wait()) && is_lost(engine.health()) && is_lost(stream.copy(&x).map(drop)));
+    }
+}

@@ -94,6 +94,11 @@ impl Device {
         self.gpu.fault()
     }
 
+    #[cfg(test)]
+    pub fn destroy(&self) {
+        self.gpu.device.destroy();
+    }
+
     pub fn allocate(&self, memory: Memory, bytes: usize) -> Result<Buffer> {
         Buffer::allocate(&self.gpu, memory, bytes)
     }

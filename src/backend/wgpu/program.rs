@@ -1,6 +1,7 @@
 //! Compute pipelines, and dispatches of them checked against the device's limits.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
@@ -82,7 +83,17 @@ impl Program {
         }
 
         let refused = |message| Error::Compile(format!("`{name}`: {message}"));
-        let shader = gpu.create(refused, || compile(device, name, code, threads))?;
+        // wgpu's error leaves out the compiler's own words.
+        let log = OnceCell::new();
+        let shader = gpu.create(
+            |error| refused(log.get().filter(|log: &&String| !log.is_empty()).cloned().unwrap_or(error)),
+            || {
+                let shader = compile(device, name, code, threads);
+                let messages = pollster::block_on(shader.get_compilation_info()).messages;
+                log.get_or_init(|| messages.into_iter().map(|entry| entry.message).collect());
+                shader
+            },
+        )?;
         let raw = gpu.create(refused, || {
             let bind_layout =
                 device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });

@@ -1,0 +1,85 @@
+// Times CUB and the bare driver as benches/suite times ours. Prints a line of JSON for each.
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cub/device/device_reduce.cuh>
+#include <vector>
+
+constexpr int SAMPLES = 10;
+constexpr double WARM_UP = 0.1, MEASUREMENT = 0.3;
+constexpr long BURST = 256, LEN = 1 << 28;
+
+#define CHECK(call) \
+  if (const int code = (call)) fprintf(stderr, "%s failed with %d\n", #call, code), exit(1)
+
+cudaStream_t stream;
+
+// `time` gives the seconds that a number of iterations take.
+template <class Time>
+void measure(const char* workload, const char* peer, Time time) {
+  time(1);
+  long done = 0;
+  double spent = 0;
+  for (long count = 1; spent < WARM_UP; done += count, count *= 2) spent += time(count);
+  const long count = MEASUREMENT / SAMPLES / (spent / done) + 1;
+  std::vector<double> samples(SAMPLES);
+  for (double& sample : samples) sample = time(count) / count;
+  std::sort(samples.begin(), samples.end());
+  printf("{\"workload\": \"%s\", \"peer\": \"%s\", \"seconds\": %g}\n", workload, peer, samples[SAMPLES / 2]);
+}
+
+template <class Step>
+double host_seconds(long count, Step step) {
+  const auto start = std::chrono::steady_clock::now();
+  while (count--) step();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// `call` is a CUB algorithm, given its scratch and that scratch's size.
+template <class Call>
+void measure_cub(const char* workload, Call call) {
+  void* scratch = nullptr;
+  size_t bytes = 0;
+  cudaEvent_t start, end;
+  CHECK(call(scratch, bytes));
+  CHECK(cudaMalloc(&scratch, bytes) || cudaEventCreate(&start) || cudaEventCreate(&end));
+  measure(workload, "CUB", [&](long count) {
+    float milliseconds;
+    CHECK(call(scratch, bytes) || cudaEventRecord(start, stream));
+    while (count--) CHECK(call(scratch, bytes));
+    CHECK(cudaEventRecord(end, stream) || cudaEventSynchronize(end) || cudaEventElapsedTime(&milliseconds, start, end));
+    return milliseconds / 1e3;
+  });
+  CHECK(cudaFree(scratch));
+}
+
+__global__ void touch(float* x) { x[threadIdx.x] = 1; }
+
+__global__ void randomize(float* x) {
+  const uint64_t i = uint64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  uint64_t bits = (i + 1) * 0x9e3779b97f4a7c15;
+  for (int round = 0; round < 2; round++) bits = (bits ^ bits >> 31) * 0xbf58476d1ce4e5b9;
+  x[i] = int(bits >> 32) / 2147483648.0f;
+}
+
+int main() {
+  float *x, *y;
+  CUfunction function;
+  CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) || cudaMalloc(&x, 4 * LEN) || cudaMalloc(&y, 4 * LEN));
+  CHECK(cudaGetFuncBySymbol(&function, (const void*)touch));
+  void* parameters[] = {&y};
+  const auto launch = [&] { CHECK(cuLaunchKernel(function, 1, 1, 1, 256, 1, 1, 0, stream, parameters, nullptr)); };
+  const auto wait = [&] { CHECK(cuStreamSynchronize(stream)); };
+  measure("enqueue", "cuLaunchKernel", [&](long count) {
+    double seconds = 0;
+    for (; count > 0; count -= BURST, wait()) seconds += host_seconds(std::min(count, BURST), launch);
+    return seconds;
+  });
+  measure("launch and wait", "cuLaunchKernel and synchronize", [&](long count) { return host_seconds(count, [&] { launch(), wait(); }); });
+
+  randomize<<<LEN / 256, 256, 0, stream>>>(x);
+  measure_cub("sum f32", [&](void* scratch, size_t& bytes) { return cub::DeviceReduce::Sum(scratch, bytes, x, y, int(LEN), stream); });
+}

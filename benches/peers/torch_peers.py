@@ -1,0 +1,71 @@
+"""Times PyTorch, and through it cuBLAS, as `benches/suite` times ours. Prints a line of JSON each."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+SAMPLES, WARM_UP, MEASUREMENT = 10, 0.1, 0.3
+Step = Callable[[], object]
+
+
+def device_seconds(step: Step, count: int) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    step()
+    start.record()
+    for _ in range(count):
+        step()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
+
+
+def host_seconds(step: Step, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def measure(workload: str, peer: str, step: Step, clock: Callable[[Step, int], float] = device_seconds) -> None:
+    clock(step, 1)
+    count, done, spent = 1, 0, 0.0
+    while spent < WARM_UP:
+        spent += clock(step, count)
+        done, count = done + count, count * 2
+    count = int(MEASUREMENT / SAMPLES / (spent / done)) + 1
+    seconds = statistics.median_high(clock(step, count) / count for _ in range(SAMPLES))
+    print(json.dumps({"workload": workload, "peer": peer, "seconds": seconds}), flush=True)
+
+
+def uniform(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return (torch.rand(shape, device="cuda") * 2 - 1).to(dtype)
+
+
+def transfers() -> None:
+    device = uniform(1 << 26)
+    pageable = device.cpu()
+    pinned = pageable.pin_memory()
+    measure("upload from a slice", "PyTorch, pageable", lambda: device.copy_(pageable), host_seconds)
+    measure("upload from a host buffer", "PyTorch, pinned", lambda: device.copy_(pinned, True), host_seconds)
+    measure("download to a host buffer", "PyTorch, pinned", lambda: pinned.copy_(device, True), host_seconds)
+
+
+def product(name: str, m: int, n: int, k: int) -> None:
+    dtype = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}[name]
+    a, b = uniform(m, k, dtype=dtype), uniform(n, k, dtype=dtype)
+    measure(f"matmul {name} {m}x{n}x{k}", "cuBLAS", lambda: a @ b.T)
+
+
+def main() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = False
+    transfers()
+    for name, side in [("f16", 4096), ("f16", 8192), ("bf16", 4096), ("f32", 4096)]:
+        product(name, side, side, side)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""Sets our timings beside the peers' from the same run, and writes `<gpu>.json`."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+# The least share of the peer's speed that each workload must reach, on CUDA at the device's own tier.
+MUSTS = {
+    "enqueue": 0.7,
+    "launch and wait": 0.7,
+    "upload from a host buffer": 0.95,
+    "download to a host buffer": 0.95,
+    "upload from a slice": 2.0,
+    "start to first product": 1.0,
+    "sum f32": 0.97,
+    "matmul f16 4096x4096x4096": 0.92,
+    "matmul f16 8192x8192x8192": 0.92,
+    "matmul bf16 4096x4096x4096": 0.92,
+    "matmul f32 4096x4096x4096": 0.8,
+}
+# Start-up has a limit in place of a peer.
+LIMITS: list[Row] = [{"workload": "start to first product", "peer": "a limit of 3 s", "seconds": 3.0}]
+
+
+def read_lines(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def compare(ours: Row, peer: Row | None) -> Row:
+    def in_unit(seconds: float) -> float:
+        return float(f"{ours['amount'] / seconds if ours['amount'] else seconds * 1e6:.4g}")
+
+    return {
+        **{key: ours[key] for key in ("workload", "backend", "tier", "unit")},
+        "ours": in_unit(ours["seconds"]),
+        "peer": peer and in_unit(peer["seconds"]),
+        "peer_name": peer and peer["peer"],
+        "ratio": peer and round(peer["seconds"] / ours["seconds"], 3),
+        "must": MUSTS.get(ours["workload"]) if ours["backend"] == "cuda" else None,
+    }
+
+
+def describe(row: Row) -> str:
+    verdict = "" if None in (row["must"], row["ratio"]) else "ok" if row["ratio"] >= row["must"] else "MISSED"
+    figures = " ".join(f"{row[key] or '':>9}" for key in ("ours", "peer", "unit", "ratio", "must"))
+    return f"{row['workload']:<36} {row['backend']} {row['tier'] or '':<3} {figures} {verdict}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds ours.jsonl and peers.jsonl, and gets the result")
+    parser.add_argument("--commit", required=True)
+    parser.add_argument("--driver", required=True)
+    args = parser.parse_args()
+
+    ours = read_lines(args.folder / "ours.jsonl")
+    peers = {row["workload"]: row for row in LIMITS + read_lines(args.folder / "peers.jsonl")}
+    rows = [compare(row, peers.get(row["workload"])) for row in ours]
+    device = ours[0]["device"]
+    # The name up to its model number: "NVIDIA H100 80GB HBM3" gives "nvidia-h100".
+    name = re.sub(r"\W+", "-", re.sub(r"(\d\w*).*", r"\1", device.lower()))
+    result = {"device": device, "driver": args.driver, "commit": args.commit, "rows": rows}
+    (args.folder / f"{name}.json").write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    print("\n".join(map(describe, rows)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+//! Runs a workload under criterion, and records its median.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::time::Duration;
+
+use criterion::{Criterion, SamplingMode};
+use serde_json::json;
+use warpline::{Element, Engine, Result, Stream, Tensor};
+
+/// `benches/peers` keep the same three, because a GPU's clock depends on how long it has been busy.
+const SAMPLES: usize = 10;
+const WARM_UP: Duration = Duration::from_millis(100);
+const MEASUREMENT: Duration = Duration::from_millis(300);
+
+/// What one iteration does, which sets the unit of the result.
+#[derive(Clone, Copy)]
+pub enum Amount {
+    Bytes(usize),
+    Flops(usize),
+    Latency,
+}
+
+pub struct Suite {
+    criterion: Criterion,
+    pub stream: Stream,
+}
+
+impl Suite {
+    pub fn new() -> Result<Self> {
+        let criterion = Criterion::default().sample_size(SAMPLES).warm_up_time(WARM_UP).measurement_time(MEASUREMENT);
+        let criterion = criterion.nresamples(2000).configure_from_args();
+        Ok(Self { criterion, stream: Engine::builder().build()?.stream()?.named("bench") })
+    }
+
+    /// Times a workload by the device's clock. `prepare` runs only if the workload is selected; it
+    /// makes the inputs, checks a result, and gives the step to repeat.
+    pub fn on_device<F, R>(
+        &mut self,
+        name: &str,
+        amount: Amount,
+        prepare: impl FnOnce(&Stream) -> Result<F>,
+    ) -> Result<()>
+    where
+        F: FnMut(&Stream) -> Result<R>,
+    {
+        self.timed(name, amount, |stream| {
+            let mut step = prepare(stream)?;
+            Ok(move |stream: &Stream, count| {
+                // The device is busy from before the clock starts.
+                step(stream)?;
+                let timer = stream.timer()?;
+                (0..count).try_for_each(|_| step(stream).map(drop))?;
+                timer.stop().wait()
+            })
+        })
+    }
+
+    /// As `on_device`, but what `prepare` gives does its own timing of a number of iterations.
+    pub fn timed<F>(&mut self, name: &str, amount: Amount, prepare: impl FnOnce(&Stream) -> Result<F>) -> Result<()>
+    where
+        F: FnMut(&Stream, u64) -> Result<Duration>,
+    {
+        let (stream, info) = (&self.stream, self.stream.engine().info());
+        let tier = info.capabilities.tier.map(|tier| tier.to_string());
+        let (mut prepare, mut time, mut samples) = (Some(prepare), None, Vec::new());
+        let mut group = self.criterion.benchmark_group(format!("{}{}", info.backend, tier.as_deref().unwrap_or("")));
+        group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
+            let time = time.get_or_insert_with(|| prepare.take().unwrap()(stream).expect(name));
+            bencher.iter_custom(|count| {
+                let elapsed = time(stream, count).expect(name);
+                samples.push(elapsed.as_secs_f64() / count as f64);
+                elapsed
+            });
+        });
+        group.finish();
+        drop(time);
+
+        let first = samples.len().checked_sub(SAMPLES);
+        if let Some((path, first)) = std::env::var_os("WARPLINE_BENCH_OUT").zip(first) {
+            let measured = &mut samples[first..];
+            measured.sort_by(f64::total_cmp);
+            let (unit, amount) = match amount {
+                Amount::Bytes(bytes) => ("GB/s", Some(bytes as f64 / 1e9)),
+                Amount::Flops(flops) => ("TFLOP/s", Some(flops as f64 / 1e12)),
+                Amount::Latency => ("µs", None),
+            };
+            let row = json!({
+                "workload": name, "backend": info.backend.to_string(), "tier": tier, "device": info.device,
+                "seconds": measured[SAMPLES / 2], "unit": unit, "amount": amount,
+            });
+            let mut file = OpenOptions::new().create(true).append(true).open(path).expect("WARPLINE_BENCH_OUT");
+            writeln!(file, "{row}").expect("WARPLINE_BENCH_OUT");
+        }
+        stream.engine().trim(warpline::BufferLocation::Device)
+    }
+}
+
+/// Uniform values within 1 of zero, on the host and on the device.
+pub fn random<T: Element>(stream: &Stream, shape: &[usize], narrow: fn(f32) -> T) -> Result<(Vec<T>, Tensor<T>)> {
+    let mut rng = fastrand::Rng::new();
+    let values: Vec<T> = (0..shape.iter().product()).map(|_| narrow(rng.f32() * 2.0 - 1.0)).collect();
+    stream.upload(&values, shape).map(|tensor| (values, tensor))
+}

@@ -1,0 +1,19 @@
+//! The benchmarks. Each goes through the public API on random data, and has its result checked.
+//!
+//! `WARPLINE_BACKEND` and `WARPLINE_MAX_TIER` choose what runs. With `WARPLINE_BENCH_OUT`, each
+//! workload adds a line of JSON to that file, for `benches/report.py`.
+
+mod arrays;
+mod harness;
+mod matmul;
+mod runtime;
+
+fn main() -> warpline::Result<()> {
+    if std::env::var_os(runtime::FIRST_PRODUCT).is_some() {
+        return runtime::first_product();
+    }
+    let mut suite = harness::Suite::new()?;
+    runtime::run(&mut suite)?;
+    arrays::run(&mut suite)?;
+    matmul::run(&mut suite)
+}

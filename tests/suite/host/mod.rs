@@ -1,0 +1,16 @@
+//! Tests that need no particular device.
+
+mod build;
+mod fake_driver;
+
+pub const CHILDREN: &[(&str, fn())] =
+    &[("build", build::child), ("fake-work", fake_driver::work), ("fake-fault", fake_driver::fault)];
+
+pub fn cases() -> Vec<crate::support::Case> {
+    [build::cases(), fake_driver::cases()].concat()
+}
+
+/// This machine's target, which `cc` otherwise learns from cargo.
+fn triple() -> String {
+    format!("{}-unknown-linux-gnu", std::env::consts::ARCH)
+}

@@ -1,0 +1,152 @@
+//! The matrix product.
+
+use fastrand::Rng;
+use warpline::{Stream, Tensor, bf16, f16, ops};
+
+use crate::support::array::{Array, assert_near, assert_same_bits, awkward_len, read};
+use crate::support::number::{Number, for_types};
+use crate::support::{Outcome, Target, assert_fails, cases};
+
+cases![
+    every_type_and_layout_matches_the_host,
+    large_products_match_in_every_orientation,
+    batches_broadcast_and_vectors_drop_their_axis,
+    a_long_k_crosses_the_loop_bound,
+    a_result_crosses_a_binding,
+    nan_and_infinity_reach_only_their_own_results,
+    empty_products_follow_numpy,
+    bad_arguments_are_refused,
+];
+
+/// Checks `c` against `[batches, m, k]` by `[batches, n, k]`, where a lone batch is shared. A large
+/// result is checked for poison throughout, and for value along its edges and at random.
+fn verify<T: Number>(stream: &Stream, c: &Tensor<T>, a: &Array<T>, b: &Array<T>, case: &str) -> Outcome {
+    let ([m, k], n) = ([a.shape[1], a.shape[2]], b.shape[1]);
+    let got = read(stream, c)?;
+    assert_eq!(got.len(), a.shape[0].max(b.shape[0]) * m * n);
+    assert!(got.iter().all(|x| !x.real().is_nan()), "{case}: a result was not written");
+    let mut rng = Rng::with_seed(10);
+    let places: Vec<usize> = match got.len() {
+        len if len * k < 4_000_000 => (0..len).collect(),
+        len => (0..8000).map(|_| rng.usize(..len)).chain(len - n..len).chain((n - 1..len).step_by(n)).collect(),
+    };
+    let product = |&at: &usize| {
+        let (batch, row, column) = (at / (m * n), at / n % m, at % n);
+        let a_row = &a.values[(batch % a.shape[0] * m + row) * k..][..k];
+        let b_row = &b.values[(batch % b.shape[0] * n + column) * k..][..k];
+        a_row.iter().zip(b_row).fold(T::Wide::default(), |sum, (a, b)| sum + a.wide() * b.wide())
+    };
+    let (picked, wanted): (Vec<T>, Vec<_>) = places.iter().map(|at| (got[*at], product(at))).unzip();
+    // Tensor cores truncate as they add, so their error grows with k rather than its root.
+    assert_near(&picked, &wanted, 4.0 + 4.0 * k as f64, case);
+    Ok(())
+}
+
+fn every_type_and_layout_matches_the_host(target: &Target) -> Outcome {
+    fn run<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        for _ in 0..if size_of::<T>() == 2 { 40 } else { 10 } {
+            let ([m, n, k], batches) = ([0; 3].map(|_| awkward_len(rng, 260)), rng.usize(1..=3));
+            let [a, b] = [m, n].map(|rows| {
+                let batches = if rng.bool() { batches } else { 1 };
+                Array::<T>::random(rng, &[batches, rows, k])
+            });
+            let (x, y) = (a.upload_strided(rng, stream)?, b.upload_strided(rng, stream)?);
+            let case = format!("{x:?} by {:?}, {y:?} by {:?}", x.strides(), y.strides());
+            verify(stream, &ops::matmul(stream, &x, &y.t())?, &a, &b, &case)?;
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(11));
+    for_types!(stream, run(stream, rng));
+    Ok(())
+}
+
+fn large_products_match_in_every_orientation(target: &Target) -> Outcome {
+    fn run<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        // On a GPU these reach each tile size, with several tiles to a block and ragged edges.
+        let on_gpu = [[1, 4040, 4072, 456], [1, 1400, 1352, 520], [5, 1000, 1000, 600], [1, 2047, 2049, 333]];
+        let shapes = if stream.engine().info().software { &[[2, 257, 263, 40]][..] } else { &on_gpu };
+        for &[batches, m, n, k] in shapes {
+            let [a, b] = [m, n].map(|rows| Array::<T>::random(rng, &[batches, rows, k]));
+            let (x, y) = (a.upload(stream)?, b.upload(stream)?);
+            let (xs, ys) = ([stream.copy(&x.t())?.t(), x], [stream.copy(&y.t())?, y.t()]);
+            for (x, y) in xs.iter().flat_map(|x| ys.iter().map(move |y| (x, y))) {
+                let case = format!("{x:?} by {:?}, {y:?} by {:?}", x.strides(), y.strides());
+                verify(stream, &ops::matmul(stream, x, y)?, &a, &b, &case)?;
+            }
+            let twice = || read(stream, &ops::matmul(stream, &xs[1], &ys[1])?);
+            assert_same_bits(&twice()?, &twice()?, "again");
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(12));
+    for_types!(stream, run(stream, rng), f16, bf16, f32, f64);
+    Ok(())
+}
+
+fn batches_broadcast_and_vectors_drop_their_axis(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    let counting =
+        |shape: &[usize]| stream.upload(&(1..=shape.iter().product::<usize>() as i32).collect::<Vec<_>>(), shape);
+    type Shape = &'static [usize];
+    let cases: [(Shape, Shape, Shape, &[i32]); 5] = [
+        (&[3], &[3], &[], &[14]),
+        (&[2, 2], &[2], &[2], &[5, 11]),
+        (&[2], &[2, 2], &[2], &[7, 10]),
+        (&[2], &[2, 2, 1], &[2, 1], &[5, 11]),
+        (&[2, 1, 1, 2], &[3, 2, 1], &[2, 3, 1, 1], &[5, 11, 17, 11, 25, 39]),
+    ];
+    for (a, b, shape, values) in cases {
+        let c = ops::matmul(stream, &counting(a)?, &counting(b)?)?;
+        assert_eq!((c.shape(), &read(stream, &c)?[..]), (shape, values), "{a:?} by {b:?}");
+    }
+    Ok(())
+}
+
+fn dense_case<T: Number>(stream: &Stream, [m, n, k]: [usize; 3]) -> Outcome {
+    let [a, b] = [m, n].map(|rows| Array::<T>::random(&mut Rng::with_seed(rows as u64), &[1, rows, k]));
+    let c = ops::matmul(stream, &a.upload(stream)?, &b.upload(stream)?.t())?;
+    verify(stream, &c, &a, &b, &format!("{m} x {n} x {k}"))
+}
+
+fn a_long_k_crosses_the_loop_bound(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    for_types!(stream, dense_case(stream, [3, 5, 70_001]), u32, f16, f32);
+    Ok(())
+}
+
+fn a_result_crosses_a_binding(target: &Target) -> Outcome {
+    dense_case::<f32>(&target.stream()?, [5801, 5803, 2])
+}
+
+fn nan_and_infinity_reach_only_their_own_results(target: &Target) -> Outcome {
+    let (stream, side) = (&target.stream()?, 72);
+    let mut values = vec![f16::ONE; side * side];
+    (values[side - 1], values[side]) = (f16::NAN, f16::INFINITY);
+    let ones = stream.upload(&[f16::ONE], [1])?.broadcast([side, side])?;
+    let got = read(stream, &ops::matmul(stream, &stream.upload(&values, [side, side])?, &ones)?)?;
+    assert!(got[..side].iter().all(|x| x.is_nan()));
+    assert!(got[side..2 * side].iter().all(|&x| x == f16::INFINITY));
+    assert!(got[2 * side..].iter().all(|x| x.to_f32() == side as f32));
+    Ok(())
+}
+
+fn empty_products_follow_numpy(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    let product = |a: &[usize], b: &[usize]| ops::matmul(stream, &stream.zeros::<f16>(a)?, &stream.zeros(b)?);
+    assert_eq!(read(stream, &product(&[70, 0], &[0, 90])?)?, [f16::ZERO; 6300]);
+    assert_eq!(product(&[0, 4], &[4, 3])?.shape(), [0, 3]);
+    assert_eq!(product(&[0, 2, 4], &[4, 3])?.shape(), [0, 2, 3]);
+    Ok(())
+}
+
+fn bad_arguments_are_refused(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    let product = |a: &[usize], b: &[usize]| ops::matmul(stream, &stream.zeros::<f32>(a)?, &stream.zeros(b)?);
+    assert_fails!(product(&[2, 3], &[4, 2]), InvalidInput, "[2, 3]", "[4, 2]");
+    assert_fails!(product(&[2, 1, 1], &[3, 1, 1]), InvalidInput, "broadcast");
+    assert_fails!(product(&[], &[1]), InvalidInput, "scalar");
+    let (floats, integers) = (stream.zeros::<f32>([1])?.into_untyped(), stream.zeros::<i32>([1])?.into_untyped());
+    assert_fails!(ops::matmul(stream, &floats, &integers), InvalidInput, "f32", "i32");
+    Ok(())
+}

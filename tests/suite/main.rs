@@ -1,0 +1,48 @@
+//! The integration tests, stamped for each back end and CUDA tier.
+//!
+//! A test whose back end is missing says that it skipped, and fails if `WARPLINE_REQUIRE` (such as
+//! `cuda,wgpu`) names that back end.
+
+mod host;
+mod kernels;
+mod runtime;
+mod support;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use support::{Case, TARGETS, Target};
+
+fn main() {
+    if let Ok(name) = std::env::var(support::CHILD) {
+        let (_, body) = runtime::CHILDREN.iter().chain(host::CHILDREN).find(|(known, _)| *known == name).unwrap();
+        return body();
+    }
+    let mut trials = Vec::new();
+    for target in &TARGETS {
+        trials.extend(kernels::cases().into_iter().map(|case| trial(target, case)));
+        if target.tier.is_none() {
+            trials.extend(runtime::cases().into_iter().map(|case| trial(target, case)));
+        }
+    }
+    // These choose their own back ends, but some fall back to wgpu.
+    trials.extend(host::cases().into_iter().map(|case| trial(&support::AUTO, case)));
+
+    let mut arguments = Arguments::from_args();
+    // Some tests hold a device busy and watch the clock.
+    arguments.test_threads.get_or_insert(1);
+    libtest_mimic::run(&arguments, trials).exit();
+}
+
+fn trial(target: &'static Target, (path, body): Case) -> Trial {
+    let name = format!("{}::{}", target.name, path.trim_start_matches("suite::"));
+    Trial::ignorable_test(name, move || {
+        let outcome = target.open().and_then(|_| body(target));
+        match outcome {
+            Ok(()) => Ok(Completion::Completed),
+            Err(support::Stop::Missing(why)) if target.is_required() => Err(format!("required, but {why}").into()),
+            Err(support::Stop::Missing(why) | support::Stop::Skip(why)) => {
+                Ok(Completion::ignored_with(format!("skipped: {why}")))
+            }
+            Err(support::Stop::Failed(why)) => Err(why.into()),
+        }
+    })
+}

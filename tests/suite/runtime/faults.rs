@@ -1,0 +1,60 @@
+//! Faults and exits, each in a process of its own.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use warpline::{Backend, Engine, Grid, Kernel, ops};
+
+use crate::support::slow::Slow;
+use crate::support::{Outcome, Target, assert_fails, cases, skip_unless, succeed};
+
+cases![a_trap_fails_every_waiter_and_health, a_static_engine_exits_with_work_in_flight];
+
+pub fn trap() {
+    const PTX: &str = ".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry fault() { trap; }";
+    let engine = Engine::builder().build().unwrap();
+    let kernel = Kernel::builder("fault", "").threads(1).ptx(PTX).build().unwrap();
+    engine.load(&kernel).unwrap();
+    let (stream, other, slow) = (engine.stream().unwrap(), engine.stream().unwrap(), Slow::new(&engine).unwrap());
+    let x = stream.zeros([1]).unwrap();
+    let late = slow.copy(&stream, &x, Duration::from_millis(500)).unwrap();
+    // SAFETY: the kernel touches no memory.
+    unsafe { stream.launch(&kernel, Grid::blocks(1), &[]) }.unwrap();
+    let after = slow.copy(&stream, &late, Duration::ZERO).unwrap();
+
+    let executor = tokio::runtime::Runtime::new().unwrap();
+    let tasks: Vec<_> = (0..20).map(|i| executor.spawn([&stream, &other][i % 2].download(&after))).collect();
+    let blocked = other.fence();
+    assert_fails!(blocked.wait(), DeviceLost);
+    tasks.into_iter().for_each(|task| assert_fails!(executor.block_on(task).unwrap(), DeviceLost));
+    assert_fails!(engine.health(), DeviceLost);
+    assert_fails!(engine.stream(), DeviceLost);
+    assert_fails!(ops::sum(&stream, &x, None), DeviceLost);
+}
+
+fn a_trap_fails_every_waiter_and_health(target: &Target) -> Outcome {
+    skip_unless(target.open()?.info().backend == Backend::Cuda, "WGSL has no trap; a unit test loses the device")?;
+    succeed(&mut target.child("trap")).map(drop)
+}
+
+pub fn exit() {
+    static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine::builder().build().unwrap());
+    static EXECUTOR: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    let (stream, slow) = (ENGINE.stream().unwrap(), Slow::new(&ENGINE).unwrap());
+    let mut x = stream.zeros([1]).unwrap();
+    for _ in 0..20 {
+        x = slow.copy(&stream, &x, Duration::from_millis(5)).unwrap();
+        EXECUTOR.spawn(stream.download(&x));
+    }
+    std::thread::sleep(Duration::from_millis(std::env::var("LINGER").unwrap().parse().unwrap()));
+    std::process::exit(0);
+}
+
+fn a_static_engine_exits_with_work_in_flight(target: &Target) -> Outcome {
+    for linger in ["0", "1", "7", "30"] {
+        let start = Instant::now();
+        succeed(target.child("exit").env("LINGER", linger))?;
+        assert!(start.elapsed() < Duration::from_secs(9));
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The runtime's behaviour, on each back end.
+
+mod cache;
+mod cli;
+mod faults;
+mod graphs;
+mod interop;
+mod memory;
+mod own_kernels;
+mod profiling;
+mod soak;
+mod streams;
+
+pub use cli::warpline;
+
+pub const CHILDREN: &[(&str, fn())] = &[("trap", faults::trap), ("exit", faults::exit), ("cached", cache::child)];
+
+pub fn cases() -> Vec<crate::support::Case> {
+    [
+        streams::cases(),
+        memory::cases(),
+        graphs::cases(),
+        own_kernels::cases(),
+        profiling::cases(),
+        interop::cases(),
+        cache::cases(),
+        faults::cases(),
+        soak::cases(),
+        cli::cases(),
+    ]
+    .concat()
+}

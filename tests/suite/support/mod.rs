@@ -1,0 +1,137 @@
+//! What the tests share: targets, outcomes, and child processes.
+
+pub mod array;
+pub mod number;
+pub mod slow;
+
+use std::process::{Command, Output, Stdio};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use warpline::{BackendPreference, Engine, EngineBuilder, Stream, Tier};
+
+/// Names the function that a child process runs in place of the tests.
+pub const CHILD: &str = "WARPLINE_TEST_CHILD";
+
+pub enum Stop {
+    /// The target's back end is not here.
+    Missing(String),
+    /// The test does not apply to this device or host.
+    Skip(String),
+    Failed(String),
+}
+
+impl<E: std::error::Error> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+pub type Outcome<T = ()> = Result<T, Stop>;
+pub type Case = (&'static str, fn(&Target) -> Outcome);
+
+/// Defines `cases`, which lists this module's tests.
+macro_rules! cases {
+    ($($name:ident),* $(,)?) => {
+        pub fn cases() -> Vec<$crate::support::Case> {
+            vec![$((concat!(module_path!(), "::", stringify!($name)), $name)),*]
+        }
+    };
+}
+
+/// Asserts that a result is an error of one kind, whose message holds the given words.
+macro_rules! assert_fails {
+    ($result:expr, $kind:ident $(, $words:expr)*) => {
+        match $result {
+            Err(error @ warpline::Error::$kind { .. }) => {
+                $(assert!(error.to_string().contains($words), "{error} lacks {:?}", $words);)*
+                drop(error);
+            }
+            Err(error) => panic!("wanted {}, got {error:?}", stringify!($kind)),
+            Ok(_) => panic!("wanted {}, got success", stringify!($kind)),
+        }
+    };
+}
+pub(crate) use {assert_fails, cases};
+
+pub fn skip_unless(condition: bool, why: &str) -> Outcome {
+    if condition { Ok(()) } else { Err(Stop::Skip(why.into())) }
+}
+
+pub struct Target {
+    pub name: &'static str,
+    pub backend: BackendPreference,
+    pub tier: Option<Tier>,
+    engine: OnceLock<warpline::Result<Engine>>,
+}
+
+pub static AUTO: Target = Target::new("auto", BackendPreference::Auto, None);
+pub static TARGETS: [Target; 5] = [
+    Target::new("cuda", BackendPreference::Cuda, None),
+    Target::new("tier80", BackendPreference::Cuda, Some(Tier::Sm80)),
+    Target::new("tier75", BackendPreference::Cuda, Some(Tier::Sm75)),
+    Target::new("tier50", BackendPreference::Cuda, Some(Tier::Sm50)),
+    Target::new("wgpu", BackendPreference::Wgpu, None),
+];
+
+impl Target {
+    const fn new(name: &'static str, backend: BackendPreference, tier: Option<Tier>) -> Self {
+        Self { name, backend, tier, engine: OnceLock::new() }
+    }
+
+    pub fn backend_name(&self) -> String {
+        format!("{:?}", self.backend).to_lowercase()
+    }
+
+    pub fn is_required(&self) -> bool {
+        let required = std::env::var("WARPLINE_REQUIRE").unwrap_or_default();
+        required.contains(&self.backend_name()) || (self.backend == BackendPreference::Auto && !required.is_empty())
+    }
+
+    /// For a test that needs an engine of its own.
+    pub fn builder(&self) -> EngineBuilder {
+        let builder = Engine::builder().backend(self.backend).poison_allocations(true);
+        self.tier.into_iter().fold(builder, EngineBuilder::max_tier)
+    }
+
+    pub fn open(&self) -> Outcome<&Engine> {
+        self.engine.get_or_init(|| self.builder().build()).as_ref().map_err(|error| Stop::Missing(error.to_string()))
+    }
+
+    /// A stream of the engine that this target's tests share.
+    pub fn stream(&self) -> Outcome<Stream> {
+        Ok(self.open()?.stream()?)
+    }
+
+    /// This binary again, to run the function `name` on this back end.
+    pub fn child(&self, name: &str) -> Command {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.env(CHILD, name).env("WARPLINE_BACKEND", self.backend_name());
+        command
+    }
+}
+
+/// Runs a process to its end, and fails if it hangs.
+pub fn finish(command: &mut Command) -> Outcome<Output> {
+    let (stdout, stderr) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?);
+    let mut child = command.stdin(Stdio::null()).stdout(stdout.reopen()?).stderr(stderr.reopen()?).spawn()?;
+    let start = Instant::now();
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Output { status, stdout: std::fs::read(stdout)?, stderr: std::fs::read(stderr)? });
+        }
+        if start.elapsed() > Duration::from_secs(120) {
+            child.kill()?;
+            child.wait()?;
+            return Err(Stop::Failed(format!("{command:?} hung")));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Runs a process that must succeed, and gives its output.
+pub fn succeed(command: &mut Command) -> Outcome<String> {
+    let Output { status, stdout, stderr } = finish(command)?;
+    assert!(status.success(), "{command:?} ended with {status}:\n{}", String::from_utf8_lossy(&stderr));
+    Ok(String::from_utf8(stdout)?)
+}
