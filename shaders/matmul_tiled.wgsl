@@ -40,6 +40,17 @@ fn store_one(at: u32, value: O) {
     if args.accumulate != 0u { c_store(at, c_load(at) + value); } else { c_store(at, value); }
 }
 
+// `corner` is the batch, row and column of the thread's first result.
+fn store_row(corner: vec3<u32>, i: u32, sums: array<I, SIDE>) {
+    let row = corner.y + spread(i);
+    for (var j = 0u; j < SIDE; j += 2u) {
+        let column = corner.z + spread(j);
+        if row < args.m && column < args.n {
+            store_pair(corner.x * args.c_strides_0 + row * args.c_strides_1 + column, sums[j], sums[j + 1u], column + 1u < args.n);
+        }
+    }
+}
+
 @compute @workgroup_size(THREADS)
 fn main(at: Position) {
     let m_tiles = (args.m + TILE - 1u) / TILE;
@@ -79,13 +90,16 @@ fn main(at: Position) {
         workgroupBarrier();
     }
 
-    for (var i = 0u; i < SIDE; i++) {
-        let at_row = first_row + row + spread(i);
-        for (var j = 0u; j < SIDE; j += 2u) {
-            let at_column = first_column + column + spread(j);
-            if at_row < args.m && at_column < args.n {
-                store_pair(batch * args.c_strides_0 + at_row * args.c_strides_1 + at_column, sums[i][j], sums[i][j + 1u], at_column + 1u < args.n);
-            }
-        }
-    }
+    // Not a loop: one that the compiler left rolled would move the sums out of registers.
+    let corner = vec3(batch, first_row + row, first_column + column);
+    store_row(corner, 0u, sums[0]);
+    store_row(corner, 1u, sums[1]);
+    store_row(corner, 2u, sums[2]);
+    store_row(corner, 3u, sums[3]);
+#if SIDE in 8
+    store_row(corner, 4u, sums[4]);
+    store_row(corner, 5u, sums[5]);
+    store_row(corner, 6u, sums[6]);
+    store_row(corner, 7u, sums[7]);
+#endif
 }

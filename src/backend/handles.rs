@@ -13,7 +13,7 @@ use crate::error::Result;
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
-        #[allow(clippy::large_enum_variant, reason = "a launch stays off the heap")]
+        #[allow(clippy::large_enum_variant, reason = "an engine only ever holds one variant")]
         pub enum $name {
             #[cfg(feature = "cuda")]
             Cuda(cuda::$name),

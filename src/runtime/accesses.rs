@@ -27,7 +27,9 @@ impl Accesses {
         let (write, reads) = &*self.0.lock();
         let reads = if mode == Mode::Write { &reads[..] } else { &[] };
         let is_ordered = |mark: &Mark| lane.is_some_and(|lane| mark.is_on(lane)) || mark.has_passed();
-        write.iter().chain(reads).filter(|mark| !is_ordered(mark)).cloned().collect()
+        let mut conflicts = Marks::new();
+        write.iter().chain(reads).filter(|mark| !is_ordered(mark)).for_each(|mark| conflicts.push(mark.clone()));
+        conflicts
     }
 
     /// All the unfinished work that uses the resource.

@@ -51,6 +51,7 @@ impl<'a> Arg<'a> {
     }
 
     /// The value for a parameter of `kind`, or what is wrong with this argument.
+    #[inline]
     pub(super) fn value(&self, kind: ParamKind) -> Result<Value<'a>, String> {
         match (&self.0, kind) {
             (&Kind::Tensor(core, mode), ParamKind::Buffer { element, writes }) => view(core, mode, element, writes),

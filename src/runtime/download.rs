@@ -10,7 +10,7 @@ use super::element::Element;
 use super::host_buffer::HostBuffer;
 use super::lane::Mark;
 use super::pending::{Pending, Step};
-use super::span::Operation;
+use super::span::{Operation, Timing};
 use super::stream::Stream;
 use super::tensor::Tensor;
 use crate::backend::Memory;
@@ -27,8 +27,13 @@ impl Stream {
     pub fn download<T: Element>(&self, tensor: &Tensor<T>) -> Pending<Vec<T>> {
         let no_room = |()| Error::OutOfMemory(format!("the host has no room for {} bytes", tensor.bytes()));
         let start = || {
-            let (_operation, source) = self.begin_download(tensor)?;
-            Download::start(self, source, bytemuck::allocation::try_zeroed_vec(tensor.len()).map_err(no_room)?)
+            let (operation, source) = self.begin_download(tensor)?;
+            Download::start(
+                self,
+                operation,
+                source,
+                bytemuck::allocation::try_zeroed_vec(tensor.len()).map_err(no_room)?,
+            )
         };
         Pending::new(self.engine(), start())
     }
@@ -44,9 +49,9 @@ impl Stream {
                 tensor.shape()
             );
             require!(buffer.allocation.engine.is(self.engine()), "the host buffer belongs to another engine");
-            let (_operation, source) = self.begin_download(tensor)?;
+            let (operation, source) = self.begin_download(tensor)?;
             if !self.capabilities().pinned_memory || source.is_empty() {
-                return Download::start(self, source, buffer);
+                return Download::start(self, operation, source, buffer);
             }
             let received = self.receive(&source, byte_range(&source), &buffer.allocation)?;
             Step::after(received, || Ok(Step::Done(buffer)))
@@ -87,15 +92,24 @@ struct Download<S> {
     /// Widened to the device's copy alignment.
     unrequested: Range<usize>,
     in_flight: VecDeque<(Allocation, Range<usize>, Mark)>,
+    /// Open until the last chunk has been requested.
+    timing: Option<Timing>,
 }
 
 impl<T: Element, S: DerefMut<Target = [T]> + Send + Sync + 'static> Download<S> {
-    fn start(stream: &Stream, source: Tensor, sink: S) -> Result<Step<S>> {
+    fn start(stream: &Stream, mut operation: Operation, source: Tensor, sink: S) -> Result<Step<S>> {
         let (wanted, alignment) = (byte_range(&source), stream.capabilities().copy_alignment);
         let unrequested = wanted.start / alignment * alignment..wanted.end.next_multiple_of(alignment);
         let chunk = stream.chunk_bytes().min(unrequested.len());
-        let mut download =
-            Self { stream: stream.clone(), source, sink, chunk, unrequested, in_flight: VecDeque::new() };
+        let mut download = Self {
+            stream: stream.clone(),
+            source,
+            sink,
+            chunk,
+            unrequested,
+            in_flight: VecDeque::new(),
+            timing: operation.timing.take(),
+        };
         while download.in_flight.len() < SLOTS && !download.unrequested.is_empty() {
             download.request(Allocation::new(stream.engine(), Memory::Download, chunk, None)?)?;
         }
@@ -107,6 +121,7 @@ impl<T: Element, S: DerefMut<Target = [T]> + Send + Sync + 'static> Download<S> 
         self.unrequested.start = bytes.end;
         let received = self.stream.receive(&self.source, bytes.clone(), &slot)?;
         received.fence()?;
+        self.timing.take_if(|_| self.unrequested.is_empty());
         self.in_flight.push_back((slot, bytes, received));
         Ok(())
     }

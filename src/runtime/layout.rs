@@ -9,11 +9,18 @@ use crate::error::{Error, Result, require};
 pub type Dims = SmallVec<[usize; 4]>;
 
 /// Offset and strides count elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Layout {
     pub shape: Dims,
     pub strides: Dims,
     pub offset: usize,
+}
+
+// A `SmallVec`'s own clone goes element by element, and layouts are cloned for every launch.
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        Self::new(&self.shape, &self.strides, self.offset)
+    }
 }
 
 /// The elements in `shape`. The bound leaves room to count them in bytes, and to round that up.
@@ -89,17 +96,22 @@ impl Layout {
     }
 
     pub fn is_contiguous(&self) -> bool {
-        self.len() == 0 || matches!(collapse([self])[0].strides[..], [] | [1])
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let dense = axes.try_fold(1, |step, (&len, &stride)| (len == 1 || stride == step).then_some(step * len));
+        dense.is_some() || self.len() == 0
     }
 
     /// Whether two indices may name one element. It errs towards yes.
     pub fn may_overlap(&self) -> bool {
+        if self.is_contiguous() {
+            return false;
+        }
         let mut axes: SmallVec<[_; 4]> = self.strides.iter().zip(&self.shape).filter(|(_, len)| **len > 1).collect();
         axes.sort_unstable();
         let reach = axes
             .into_iter()
             .try_fold(1, |reach, (&stride, len)| (stride >= reach).then_some(reach + stride * (len - 1)));
-        reach.is_none() && self.len() > 0
+        reach.is_none()
     }
 
     /// The index of `axis`, which counts from the end when negative.

@@ -62,7 +62,7 @@ pub struct Pool {
 }
 
 struct State {
-    /// Oldest first. No list is empty.
+    /// Oldest first. An emptied list stays until the next eviction, since it usually refills at once.
     free: BTreeMap<Class, VecDeque<Block>>,
     stats: MemoryStats,
 }
@@ -70,15 +70,7 @@ struct State {
 impl State {
     /// Removes the newest block that is `wanted`, from the smallest of `classes` that has one.
     fn remove(&mut self, classes: impl RangeBounds<Class>, wanted: impl Fn(&Block) -> bool) -> Option<Block> {
-        let (&class, list, index) = self
-            .free
-            .range_mut(classes)
-            .find_map(|(class, list)| list.iter().rposition(&wanted).map(|index| (class, list, index)))?;
-        let block = list.remove(index);
-        if list.is_empty() {
-            self.free.remove(&class);
-        }
-        block
+        self.free.range_mut(classes).find_map(|(_, list)| list.remove(list.iter().rposition(&wanted)?))
     }
 
     fn reuse(&mut self, classes: impl RangeBounds<Class>, wanted: impl Fn(&Block) -> bool) -> Option<Block> {
@@ -122,9 +114,9 @@ impl Pool {
             if let Some(block) = state.reuse(classes.clone(), is_ready) {
                 return Ok(block);
             }
-            if !polled && let Some((_, list)) = state.free.range(classes.clone()).next() {
+            if !polled && let Some(oldest) = state.free.range(classes.clone()).find_map(|(_, list)| list.front()) {
                 // The oldest may well have finished without anyone having looked.
-                let marks = list[0].buffer.accesses.conflicts(Mode::Write, lane);
+                let marks = oldest.buffer.accesses.conflicts(Mode::Write, lane);
                 drop(state);
                 marks.iter().try_for_each(|mark| mark.poll().map(drop))?;
                 polled = true;
@@ -201,6 +193,7 @@ impl Pool {
     /// Frees one cached block, a large and idle one if it can. False if there is none.
     fn evict_one(&self) -> Result<bool> {
         let mut state = self.state.lock();
+        state.free.retain(|_, list| !list.is_empty());
         let is_idle = |block: &Block| block.buffer.accesses.unfinished().is_empty();
         let largest =
             state.free.iter().max_by_key(|(class, list)| (list.iter().any(is_idle), class.1)).map(|(class, _)| *class);

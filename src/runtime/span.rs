@@ -32,7 +32,7 @@ pub struct Span {
 
 /// The span around one operation, on the calling thread.
 pub(crate) struct Operation {
-    _timing: Option<Timing>,
+    pub(super) timing: Option<Timing>,
     _range: Option<nvtx::ThreadRange>,
     _span: tracing::span::EnteredSpan,
 }
@@ -62,7 +62,7 @@ impl Stream {
 
     pub(crate) fn operation(&self, name: &'static str, work: Work) -> Operation {
         let (_range, _span) = (nvtx::ThreadRange::push(name), tracing::debug_span!("operation", name).entered());
-        Operation { _timing: self.time(name, SpanKind::Operation, work), _range, _span }
+        Operation { timing: self.time(name, SpanKind::Operation, work), _range, _span }
     }
 
     pub(super) fn time_kernel(&self, name: &str) -> Option<Timing> {

@@ -16,8 +16,11 @@ pub fn to_fit<const N: usize>(
     spans: impl Fn(&[usize]) -> [usize; N],
 ) -> SmallVec<[Piece; 1]> {
     let excess = |extents: &[usize]| spans(extents).iter().map(|span| span.saturating_sub(limit)).sum::<usize>();
-    let mut pieces = SmallVec::new();
-    let mut stack: SmallVec<[Piece; 2]> = smallvec::smallvec![extents.iter().map(|&len| 0..len).collect()];
+    let whole = extents.iter().map(|&len| 0..len).collect();
+    if excess(extents) == 0 {
+        return SmallVec::from_buf([whole]);
+    }
+    let (mut pieces, mut stack): (_, Vec<Piece>) = (SmallVec::new(), vec![whole]);
     while let Some(piece) = stack.pop() {
         let extents: SmallVec<[usize; 4]> = piece.iter().map(Range::len).collect();
         let after_halving = |&axis: &usize| {

@@ -98,13 +98,11 @@ impl Stream {
         require!(args.len() == params.len(), "kernel `{name}` takes {} arguments, not {}", params.len(), args.len());
         let mut values = SmallVec::<[_; 20]>::new();
         for (arg, param) in args.iter().zip(params) {
-            arg.tensor().map_or(Ok(()), |(core, _)| self.check_usable(core))?;
-            let value = arg.value(param.kind);
-            values.push(
-                value.map_err(|why| {
-                    Error::InvalidInput(format!("argument `{}` of kernel `{name}` {why}", param.name))
-                })?,
-            );
+            if let Some((core, _)) = arg.tensor() {
+                self.check_usable(core)?;
+            }
+            let refuse = |why| Error::InvalidInput(format!("argument `{}` of kernel `{name}` {why}", param.name));
+            values.push(arg.value(param.kind).map_err(refuse)?);
         }
         if grid.is_empty() {
             return Ok(());

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::context::{Context, Handle, call};
 use super::jit::Jit;
@@ -55,7 +55,7 @@ pub struct Launch {
     function: Arc<Function>,
     pub(super) blocks: u32,
     pub(super) shared_bytes: u32,
-    arguments: SmallVec<[u8; 512]>,
+    arguments: Vec<u8>,
 }
 
 impl Program {
@@ -141,7 +141,7 @@ impl Program {
         let shared_bytes = within(grid.shared_bytes, function.max_dynamic_shared, "bytes of shared memory")?;
 
         let (fields, size) = &function.arguments;
-        let mut arguments: SmallVec<_> = smallvec![0; *size];
+        let mut arguments = vec![0; *size];
         for (&(kind, field), value) in fields.iter().zip(values) {
             let slot = &mut arguments[field.offset..][..field.size];
             match *value {
@@ -179,7 +179,7 @@ impl Launch {
         self.function.threads
     }
 
-    /// A pointer to each parameter, good until the launch moves.
+    /// A pointer to each parameter, good while the launch lives.
     pub(super) fn parameters(&mut self) -> SmallVec<[*mut c_void; 8]> {
         let base = self.arguments.as_mut_ptr();
         self.function.parameters.iter().map(|field| base.wrapping_add(field.offset).cast()).collect()

@@ -100,6 +100,17 @@ pub(super) fn narrow(stream: &Stream, x: &Tensor, dtype: DType) -> Result<Tensor
 /// `x` as `[outer, inner, len]`, copied only if no strides can say it. With no `axis`, the other two
 /// are still to be reduced.
 fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Tensor> {
+    if x.is_contiguous() {
+        let count = |axes: &[usize]| axes.iter().product::<usize>();
+        let [outer, len, inner] = axis.map_or([1, x.len(), 1], |axis| {
+            [count(&x.shape()[..axis]), x.shape()[axis], count(&x.shape()[axis + 1..])]
+        });
+        let layout = match inner {
+            1 => Layout::new(&[1, outer, len], &[0, len, 1], x.layout().offset),
+            _ => Layout::new(&[outer, inner, len], &[len * inner, 1, inner], x.layout().offset),
+        };
+        return Ok(x.view(layout));
+    }
     let arrange = |layout: &Layout| {
         let mut axes: Dims = (0..layout.rank()).filter(|&other| Some(other) != axis).collect();
         if axis.is_none() {
@@ -116,12 +127,6 @@ fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Ten
         }
         Some(arranged)
     };
-    if x.is_empty() {
-        let results = axis.map_or(1, |axis| {
-            x.shape().iter().enumerate().filter(|(other, _)| *other != axis).map(|(_, len)| len).product()
-        });
-        return Ok(x.view(Layout::new(&[1, results, 0], &[0; 3], 0)));
-    }
     match arrange(x.layout()) {
         Some(layout) => Ok(x.view(layout)),
         None => as_three_axes(stream, &stream.copy(x)?, axis),

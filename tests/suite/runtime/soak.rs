@@ -67,8 +67,8 @@ fn every_result_is_right_and_memory_ends_where_it_began(target: &Target) -> Outc
     let (tasks, seconds) = setting.split_once(',').unwrap();
     let (tasks, seconds): (u64, u64) = (tasks.parse()?, seconds.parse()?);
     let most_bits = if target.open()?.info().software { 11 } else { 16 };
-    // About what the tasks hold between them, so the pool must evict, wait and sometimes refuse.
-    let cap = (tasks as usize * 10) << most_bits;
+    // Near what the tasks and the shelf hold, so that the pool must evict, wait and sometimes refuse.
+    let cap = (tasks as usize * 2 + 400) << most_bits;
     let engine = target.builder().memory_cap(Device, cap).memory_cap(Host, cap).build()?;
     engine.warm_up(&[warpline::DType::U32])?;
 
@@ -96,7 +96,8 @@ fn every_result_is_right_and_memory_ends_where_it_began(target: &Target) -> Outc
         counts.iter_mut().zip(executor.block_on(task)?).for_each(|(count, more)| *count += more);
     }
     let [checked, cancelled, refused] = counts;
-    eprint!("{checked} checked, {cancelled} cancelled, {refused} refused at the cap ... ");
+    let peak = engine.memory(Device).peak * 100 / cap;
+    eprintln!("{}: {checked} checked, {cancelled} cancelled, {refused} refused, peak {peak}% of the cap", target.name);
     assert!(checked > refused && cancelled > 0);
 
     drop(shelf);
