@@ -1,6 +1,6 @@
 //! Compiles the built-in kernels with the same code that users get from `warpline::build`.
 
-#[allow(dead_code, reason = "the library uses the rest")]
+#[allow(dead_code, unused_imports, reason = "the library uses the rest")]
 #[path = "src/build"]
 mod build {
     pub mod abi;

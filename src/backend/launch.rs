@@ -43,6 +43,7 @@ pub struct Module<'a> {
 pub struct Grid {
     count: usize,
     counts_threads: bool,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(crate) shared_bytes: usize,
 }
 

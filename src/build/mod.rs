@@ -2,7 +2,7 @@
 //!
 //! The crate's own `build.rs` includes these files, so they import nothing from the rest of it.
 
-#[allow(dead_code, reason = "each combination of features uses a different part")]
+#[allow(dead_code, unused_imports, reason = "each combination of features uses a different part")]
 pub(crate) mod abi;
 #[cfg(feature = "build")]
 mod compile;

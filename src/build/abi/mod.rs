@@ -9,6 +9,5 @@ mod tier;
 pub mod wgsl;
 
 pub use dtype::DType;
-#[allow(unused_imports, reason = "each combination of features uses a different part")]
 pub use signature::{Field, Language, ParamKind, Signature, is_identifier};
 pub use tier::Tier;
