@@ -35,7 +35,7 @@ use crate::error::{Result, require};
 /// graph.write(&stream, input, &[1.0, 2.0, 3.0, 4.0])?;
 /// graph.replay(&stream)?;
 /// assert_eq!(stream.download(&graph.output(&stream, output)?).wait()?, [3.0, 7.0]);
-/// # warpline::Result::Ok(())
+/// # Ok::<(), warpline::Error>(())
 /// ```
 pub struct Graph {
     replay: Replay,

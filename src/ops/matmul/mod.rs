@@ -20,7 +20,7 @@ use crate::runtime::{Stream, Tensor, Work};
 /// let a = stream.upload(&[1.0_f32, 2.0, 3.0, 4.0], [2, 2])?;
 /// let gram = ops::matmul(&stream, &a, &a.t())?;
 /// assert_eq!(stream.download(&gram).wait()?, [5.0, 11.0, 11.0, 25.0]);
-/// # warpline::Result::Ok(())
+/// # Ok::<(), warpline::Error>(())
 /// ```
 pub fn matmul<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>) -> Result<Tensor<T>> {
     multiply(stream, a.as_untyped(), b.as_untyped()).map(Tensor::cast)

@@ -31,7 +31,7 @@ enum Op {
 /// let x = stream.upload(&[1, 2, 3, 4, 5, 6], [2, 3])?;
 /// assert_eq!(stream.download(&ops::sum(&stream, &x, -1)?).wait()?, [6, 15]);
 /// assert_eq!(stream.download(&ops::sum(&stream, &x, None)?).wait()?, [21]);
-/// # warpline::Result::Ok(())
+/// # Ok::<(), warpline::Error>(())
 /// ```
 pub fn sum<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
     reduce(stream, "sum", Op::Sum, x.as_untyped(), axis.into()).map(Tensor::cast)
