@@ -9,9 +9,10 @@ mod build {
 
 fn main() {
     let enabled = |feature| std::env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
-    let mut kernels = build::compile::Kernels::new().ptx_cache("cuda/ptx").cuda(enabled("CUDA"));
+    let mut kernels =
+        build::compile::Kernels::new().ptx_cache("cuda/ptx").spirv_cache("spirv/spv").cuda(enabled("CUDA"));
     if enabled("CUDA") || enabled("WGPU") {
-        kernels = kernels.folder("cuda").folder("shaders");
+        kernels = kernels.folder("cuda").folder("shaders").folder("spirv");
     }
     kernels.compile();
 }

@@ -16,11 +16,33 @@ MUSTS = {
     "download to a host buffer": 0.95,
     "upload from a slice": 2.0,
     "start to first product": 1.0,
+    "map f32": 0.97,
     "sum f32": 0.97,
+    "prefix sum u32": 0.95,
+    "transpose f32": 0.95,
+    "softmax f16": 1.4,
+    "layer norm f16": 1.0,
+    "sort u32 keys": 0.85,
+    "sort u32 pairs": 0.85,
+    "top 100 f32": 4.0,
+    "nearest, 256 queries": 3.0,
+    "nearest, 1 query": 1.1,
     "matmul f16 4096x4096x4096": 0.92,
     "matmul f16 8192x8192x8192": 0.92,
+    "matmul f16 32768x1536x384": 0.92,
+    "matmul f16 32768x768x3072": 0.92,
+    "matmul f16 4095x4097x4093": 2.0,
+    "matmul f16 1024x1024x1024": 0.8,
+    "matmul f16 16x4096x4096": 0.8,
     "matmul bf16 4096x4096x4096": 0.92,
     "matmul f32 4096x4096x4096": 0.8,
+}
+# The same under a tier cap, and on wgpu.
+OTHER_MUSTS = {("80", "matmul f16 4096x4096x4096"): 0.45, (None, "matmul f16 4096x4096x4096"): 0.35}
+# On wgpu, these have our own CUDA path as their peer.
+MUSTS_BESIDE_CUDA = {
+    **dict.fromkeys(["map f32", "sum f32", "softmax f16", "transpose f32"], 0.8),
+    **dict.fromkeys(["prefix sum u32", "sort u32 keys", "sort u32 pairs", "top 100 f32"], 0.3),
 }
 # Start-up has a limit in place of a peer.
 LIMITS: list[Row] = [{"workload": "start to first product", "peer": "a limit of 3 s", "seconds": 3.0}]
@@ -30,7 +52,13 @@ def read_lines(path: Path) -> list[Row]:
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
-def compare(ours: Row, peer: Row | None) -> Row:
+def compare(ours: Row, peers: dict[str, Row], on_cuda: dict[str, Row]) -> Row:
+    workload = ours["workload"]
+    peer = peers.get(workload)
+    must = MUSTS.get(workload) if ours is on_cuda.get(workload) else OTHER_MUSTS.get((ours["tier"], workload))
+    if ours["backend"] == "wgpu" and workload in MUSTS_BESIDE_CUDA and workload in on_cuda:
+        peer, must = {**on_cuda[workload], "peer": "our CUDA path"}, MUSTS_BESIDE_CUDA[workload]
+
     def in_unit(seconds: float) -> float:
         return float(f"{ours['amount'] / seconds if ours['amount'] else seconds * 1e6:.4g}")
 
@@ -40,7 +68,7 @@ def compare(ours: Row, peer: Row | None) -> Row:
         "peer": peer and in_unit(peer["seconds"]),
         "peer_name": peer and peer["peer"],
         "ratio": peer and round(peer["seconds"] / ours["seconds"], 3),
-        "must": MUSTS.get(ours["workload"]) if ours["backend"] == "cuda" else None,
+        "must": must,
     }
 
 
@@ -59,7 +87,9 @@ def main() -> None:
 
     ours = read_lines(args.folder / "ours.jsonl")
     peers = {row["workload"]: row for row in LIMITS + read_lines(args.folder / "peers.jsonl")}
-    rows = [compare(row, peers.get(row["workload"])) for row in ours]
+    # The run with no tier cap comes first.
+    on_cuda = {row["workload"]: row for row in reversed(ours) if row["backend"] == "cuda"}
+    rows = [compare(row, peers, on_cuda) for row in ours]
     device = ours[0]["device"]
     # The name up to its model number: "NVIDIA H100 80GB HBM3" gives "nvidia-h100".
     name = re.sub(r"\W+", "-", re.sub(r"(\d\w*).*", r"\1", device.lower()))

@@ -1,10 +1,11 @@
-// Sets every 32-bit word of a view that starts on, and is a multiple of, 16 bytes. Each thread
-// writes four words. Bound by memory.
+// Repeats a pattern of 16 bytes over a view that starts on, and is a multiple of, 16 bytes. Each
+// thread writes it once. Bound by memory.
 //
-//@ args destination: &mut [any], words: usize, width: usize, value: u32
+//@ args destination: &mut [[u32; 4]], repeats: usize, pattern: [usize; 4]
 //@ threads 256
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const uint64_t i = uint64_t(blockIdx.x) * THREADS + threadIdx.x;
-  if (i * 4 < args.words) static_cast<uint4*>(args.destination)[i] = {args.value, args.value, args.value, args.value};
+  const uint4 pattern = make_uint4(args.pattern[0], args.pattern[1], args.pattern[2], args.pattern[3]);
+  if (i < args.repeats) reinterpret_cast<uint4*>(args.destination)[i] = pattern;
 }

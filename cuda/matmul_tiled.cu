@@ -6,7 +6,7 @@
 //
 //@ args a: &[I], b: &[I], c: &mut [O], batches: usize, m: usize, n: usize, k: usize, accumulate: u32
 //@ args a_strides: [usize; 3], b_strides: [usize; 3], c_strides: [usize; 2]
-//@ variant I/O/SIDE = f16/f16/8 bf16/bf16/8 f32/f32/8 f64/f64/8 f16/f16/4 bf16/bf16/4 f32/f32/4 f64/f64/4 f16/f32/4 bf16/f32/4 u8/u8/4 i32/i32/4 u32/u32/4 i64/i64/4 c32/c32/4 c64/c64/4
+//@ variant I/O/SIDE = f16/f16/8 bf16/bf16/8 f32/f32/8 f64/f64/8 f16/f16/4 bf16/bf16/4 f32/f32/4 f64/f64/4 f16/f32/8 bf16/f32/8 f16/f32/4 bf16/f32/4 u8/u8/4 i32/i32/4 u32/u32/4 i64/i64/4 c32/c32/4 c64/c64/4
 //@ threads 256
 
 #include "include/numbers.cuh"

@@ -1,117 +1,46 @@
-// C = A B^T in halves on Hopper's tensor cores: [batch, m, k] by [batch, n, k]. With AT or BT, that
-// operand is stored [batch, k, m] or [batch, k, n].
+// C = A B^T in halves on Hopper's tensor cores, and with FUSED, activation(A B^T + bias) + residual.
 //
-// One block stays on each multiprocessor and walks over tiles of 128 x BN. One thread keeps a ring
-// of stages full by TMA; two warpgroups each multiply 64 rows, and store them by TMA. The blocks of
-// a cluster take tiles one above another, and each loads its share of B for all of them. TMA pads
-// and clips the edges. Bound by the tensor cores, and so by the chip's power limit.
+// include/wgmma_ring.cuh multiplies. Each warpgroup then stores its rows through shared memory by TMA,
+// which clips the edges. Bound by the tensor cores, and so by the chip's power limit.
 //
-//@ args a: &Tiles<T>, b: &Tiles<T>, c: &mut Tiles<T>
-//@ args batches: u32, m_tiles: u32, n_tiles: u32, k_steps: u32, a_batched: u32, b_batched: u32
+//@ args a: &Tiles<T>, b: &Tiles<T>, c: &mut Tiles<T>, bias: &[T], residual: &[T]
+//@ args batches: u32, m: u32, n: u32, m_tiles: u32, n_tiles: u32, k_steps: u32, a_batched: u32, b_batched: u32
+//@ args has_bias: u32, activation: u32, has_residual: u32
 //@ variant T = f16 bf16
-//@ variant AT = 0 1
-//@ variant BT = 0 1
+//@ variant AT/BT/FUSED = 0/0/0 0/1/0 1/0/0 1/1/0 0/0/1 0/1/1
 //@ variant BN/CLUSTER = 256/2 128/1 64/1
 //@ threads 288
 //@ tiers 90a
 
-#include "include/hopper.cuh"
-#include "include/wgmma.cuh"
+#include "include/activation.cuh"
+#include "include/numbers.cuh"
+#include "include/wgmma_ring.cuh"
 
-struct __half;
-constexpr bool BFLOAT = !std::is_same_v<T, __half>;
-constexpr int CONSUMERS = 2;
-constexpr int B_SLABS = BN / SLAB;
-constexpr int STAGE_BYTES = (CONSUMERS + B_SLABS) * SLAB_BYTES;
-// With the outgoing slabs and the barriers, this makes the planner's SHARED_BYTES.
-constexpr int RING_BYTES = 192 << 10;
-constexpr int STAGES = RING_BYTES / STAGE_BYTES;
-// Tiles are taken in bands of this many rows, so that those in progress share operands in L2.
-constexpr uint32_t BAND = 16 / CLUSTER;
-
-struct Shared {
-  uint32_t base;
-  __device__ uint32_t a(int stage, int slab) const { return base + stage * STAGE_BYTES + slab * SLAB_BYTES; }
-  __device__ uint32_t b(int stage, int slab) const { return a(stage, CONSUMERS + slab); }
-  __device__ uint32_t outgoing(int consumer, int turn) const { return base + RING_BYTES + (2 * consumer + turn) * SLAB_BYTES; }
-  __device__ uint32_t full(int stage) const { return outgoing(CONSUMERS, 0) + 8 * stage; }
-  __device__ uint32_t empty(int stage) const { return full(STAGES + stage); }
-};
-
-struct Ring {
-  int stage = 0;
-  uint32_t parity = 0;
-  __device__ void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
-};
-
-// Calls body(batch, row, column) for each of this block's tiles.
-template <class Body>
-__device__ void for_each_tile(const Args& args, Body body) {
-  const uint32_t per_batch = args.m_tiles * args.n_tiles;
-  for (uint32_t tile = blockIdx.x / CLUSTER; tile < args.batches * per_batch; tile += gridDim.x / CLUSTER) {
-    const uint32_t in_batch = tile % per_batch, first = in_batch / args.n_tiles / BAND * BAND;
-    const uint32_t in_band = in_batch - first * args.n_tiles, height = min(BAND, args.m_tiles - first);
-    body(tile / per_batch, ((first + in_band % height) * CLUSTER + blockIdx.x % CLUSTER) * CONSUMERS * SLAB, in_band / height * BN);
-  }
-}
-
-__device__ void produce(const Args& args, Shared shared) {
-  Ring ring;
-  for_each_tile(args, [&](int batch, int row, int column) {
-    for (int k = 0; k < args.k_steps * SLAB; k += SLAB, ring.advance()) {
-      const uint32_t full = shared.full(ring.stage);
-      barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
-      barrier_expect(full, STAGE_BYTES);
+// Finishes a thread's 32 sums of one slab, whose corner is at `row` and `column`. n is even.
+__device__ __forceinline__ void fuse(const Args& args, float* sums, int batch, int row, int column) {
+  row += threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, column += threadIdx.x % 4 * 2;
+  // Past an edge it reads the edge, so that no branch holds the loads apart.
+  const auto add_row = [&](const T* values, int lower) {
 #pragma unroll
-      for (int slab = 0; slab < CONSUMERS; slab++) {
-        const int m = row + slab * SLAB;
-        tile_load(shared.a(ring.stage, slab), args.a, AT ? m : k, AT ? k : m, batch * args.a_batched, full);
-      }
-#pragma unroll
-      for (int i = 0; i < B_SLABS / CLUSTER; i++) {
-        const int slab = blockIdx.x % CLUSTER * (B_SLABS / CLUSTER) + i, n = column + slab * SLAB;
-        tile_load<CLUSTER>(shared.b(ring.stage, slab), args.b, BT ? n : k, BT ? k : n, batch * args.b_batched, full);
-      }
+    for (int i = 0; i < SLAB / 8; i++) {
+      const Packet<T, 2> pair = load_packet<2>(values + min(column + 8 * i, args.n - 2));
+      sums[4 * i + 2 * lower] += float(pair.items[0]), sums[4 * i + 2 * lower + 1] += float(pair.items[1]);
     }
-  });
+  };
+  const auto residual = [&](int lower) { return args.residual + (uint64_t(batch) * args.m + min(row + 8 * lower, args.m - 1)) * args.n; };
+  if (args.has_bias) add_row(args.bias, 0), add_row(args.bias, 1);
+  activate<32>(sums, args.activation);
+  if (args.has_residual) add_row(residual(0), 0), add_row(residual(1), 1);
 }
 
 __device__ void consume(const Args& args, Shared shared, int consumer) {
-  const int thread = threadIdx.x % 128;
-  // A stage may be refilled once every block that shares its B has let go of it.
-  const auto release = [&](int stage) {
-    if (CLUSTER == 1 && thread == 0) barrier_arrive(shared.empty(stage));
-    if (CLUSTER > 1 && thread < CLUSTER) barrier_arrive_in(shared.empty(stage), thread);
-  };
-  Ring ring;
+  const int thread = threadIdx.x % 128, line = thread / 32 * 16 + thread % 16;
   int turn = 0;
-  float sums[BN / 2];
-  for_each_tile(args, [&](int batch, int row, int column) {
-    int previous = 0;
-    for (uint32_t step = 0; step < args.k_steps; step++, ring.advance()) {
-      barrier_wait(shared.full(ring.stage), ring.parity);
-      wgmma_begin();
-#pragma unroll
-      for (int i = 0; i < SLAB / 16; i++) {
-        const uint64_t a = describe_operand<AT>(shared.a(ring.stage, consumer), i), b = describe_operand<BT>(shared.b(ring.stage, 0), i);
-        wgmma<BFLOAT, AT, BT>(sums, a, b, step > 0 || i > 0);
-      }
-      wgmma_commit();
-      // This step runs on while the one before it gives back its stage.
-      wgmma_wait<1>();
-      if (step > 0) release(previous);
-      previous = ring.stage;
-    }
-    wgmma_wait<0>();
-    pin_registers(sums);
-    release(previous);
-
-    // The sums leave a slab at a time, through two buffers.
-    const int line = thread / 32 * 16 + thread % 16;
+  // The sums leave a slab at a time, through two buffers.
+  multiply_tiles(args, shared, consumer, [](int) {}, [&](Sums& sums, int batch, int row, int column) {
 #pragma unroll
     for (int slab = 0; slab < B_SLABS; slab++, turn ^= 1) {
+      if (FUSED) fuse(args, sums + 32 * slab, batch, row, column + slab * SLAB);
       const uint32_t buffer = shared.outgoing(consumer, turn);
       if (thread == 0) wait_for_store_reads<1>();
       warpgroup_sync(1 + consumer);
@@ -123,34 +52,13 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       }
       fence_for_async_units();
       warpgroup_sync(1 + consumer);
-      if (thread == 0) tile_store(args.c, column + slab * SLAB, row + consumer * SLAB, batch, buffer);
+      if (thread == 0) tile_store(args.c, column + slab * SLAB, row, batch, buffer);
     }
   });
   if (thread == 0) wait_for_store_reads<0>();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) KERNEL(const __grid_constant__ Args args) {
-  extern __shared__ uint8_t memory[];
-  // The swizzle repeats every 1024 bytes of address.
-  const Shared shared{(shared_address(memory) + 1023) & ~1023u};
-  if (threadIdx.x == 0) {
-    prefetch_descriptor(args.a);
-    prefetch_descriptor(args.b);
-    prefetch_descriptor(args.c);
-    for (int stage = 0; stage < STAGES; stage++) {
-      barrier_init(shared.full(stage), 1);
-      barrier_init(shared.empty(stage), CONSUMERS * CLUSTER);
-    }
-    fence_for_async_units();
-  }
-  if (CLUSTER > 1) cluster_sync();
-  else __syncthreads();
-
-  // The shuffle tells the compiler that the role is the same across a warp.
-  const int role = __shfl_sync(~0u, threadIdx.x / 128, 0);
-  if (role < CONSUMERS) consume(args, shared, role);
-  else if (threadIdx.x % 32 == 0) produce(args, shared);
-
-  // A block's barriers must outlive its neighbours' arrivals at them.
-  if (CLUSTER > 1) cluster_sync();
+  if (threadIdx.x == 0) prefetch_descriptor(args.c);
+  run_block(args, [&](Shared shared, int consumer) { consume(args, shared, consumer); });
 }

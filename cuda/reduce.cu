@@ -60,11 +60,7 @@ __device__ Acc fold_chunk(const I* chunk, uint32_t count, uint64_t stride, uint3
   constexpr uint32_t width = Packet<I>::count;
   const uint32_t head = min(count, uint32_t(-reinterpret_cast<uintptr_t>(chunk) % 16 / sizeof(I)));
   const uint32_t packets = (count - head) / width;
-  Acc total = fold<op>(start, packets, lane, lanes, [=](uint32_t i) {
-    Packet<I> packet;
-    *reinterpret_cast<uint4*>(&packet) = __ldg(reinterpret_cast<const uint4*>(chunk + head) + i);
-    return packet;
-  });
+  Acc total = fold<op>(start, packets, lane, lanes, [=](uint32_t i) { return load_packet<width>(chunk + head + i * width); });
 #pragma unroll 1
   for (uint32_t i = lane; i < count - packets * width; i += lanes) {
     total = combine<op>(total, Acc(chunk[i < head ? i : i + packets * width]));

@@ -1,12 +1,8 @@
-// The twin of cuda/fill.cu. `width` is the element size, in which the view's offset is counted.
+// The twin of cuda/fill.cu.
 
 @compute @workgroup_size(THREADS)
 fn main(at: Position) {
-    let first = args.destination_offset * args.width / 4u;
-    for (var j = 0u; j < 4u; j++) {
-        let i = (block_index(at) * 4u + j) * THREADS + at.thread;
-        if i < args.words {
-            atomicStore(&destination[first + i], args.value);
-        }
+    if thread_index(at) < args.repeats {
+        destination_store_packet(4u * thread_index(at), args_pattern());
     }
 }

@@ -1,6 +1,8 @@
 // The twin of cuda/strided_copy.cu. Narrow elements go a word's worth to a thread, so that a
 // contiguous destination is written in whole words.
 
+#include "lib/element.wgsl"
+
 const ITEMS = 8u;
 
 // Where element `i` lies in the source and in the destination.
@@ -31,7 +33,7 @@ fn copy_group(first: u32) {
     var whole = true;
     for (var j = 0u; j < GROUP; j++) {
         let place = locate(min(first + j, args.count - 1u));
-        word |= source_load_bits(place.x, GROUP) << (j * 8u * WIDTH);
+        word |= load_element(place.x) << (j * 8u * WIDTH);
         places[j] = place.y;
         whole &= place.y == places[0] / GROUP * GROUP + j;
     }
@@ -41,7 +43,7 @@ fn copy_group(first: u32) {
     }
     for (var j = 0u; j < GROUP; j++) {
         if first + j < args.count {
-            destination_store_bits(places[j], GROUP, extractBits(word, j * 8u * WIDTH, 8u * WIDTH));
+            store_element(places[j], extractBits(word, j * 8u * WIDTH, 8u * WIDTH));
         }
     }
 }
@@ -49,10 +51,8 @@ fn copy_group(first: u32) {
 const GROUP = 1u;
 
 fn copy_group(i: u32) {
-    let place = locate(i) * (WIDTH / 4u);
-    for (var j = 0u; j < WIDTH / 4u; j++) {
-        atomicStore(&destination[place.y + j], source[place.x + j]);
-    }
+    let place = locate(i);
+    store_element(place.y, load_element(place.x));
 }
 #endif
 

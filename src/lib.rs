@@ -12,6 +12,8 @@ mod backend;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod error;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub mod expr;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod ops;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod runtime;
@@ -31,3 +33,7 @@ pub use {
         Untyped,
     },
 };
+
+pub(crate) fn tune(name: &str, default: usize) -> usize {
+    std::env::var(format!("TUNE_{name}")).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
+}

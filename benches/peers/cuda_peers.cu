@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
+#include <cub/device/device_scan.cuh>
 #include <vector>
 
 constexpr int SAMPLES = 10;
@@ -58,16 +60,19 @@ void measure_cub(const char* workload, Call call) {
 
 __global__ void touch(float* x) { x[threadIdx.x] = 1; }
 
-__global__ void randomize(float* x) {
+__global__ void randomize(float* x, uint32_t* words) {
   const uint64_t i = uint64_t(blockIdx.x) * blockDim.x + threadIdx.x;
   uint64_t bits = (i + 1) * 0x9e3779b97f4a7c15;
   for (int round = 0; round < 2; round++) bits = (bits ^ bits >> 31) * 0xbf58476d1ce4e5b9;
+  words[i] = bits >> 32;
   x[i] = int(bits >> 32) / 2147483648.0f;
 }
 
 int main() {
   float *x, *y;
+  uint32_t *keys, *sorted;
   CUfunction function;
+  CHECK(cudaMalloc(&keys, 4 * LEN) || cudaMalloc(&sorted, 4 * LEN));
   CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) || cudaMalloc(&x, 4 * LEN) || cudaMalloc(&y, 4 * LEN));
   CHECK(cudaGetFuncBySymbol(&function, (const void*)touch));
   void* parameters[] = {&y};
@@ -80,6 +85,13 @@ int main() {
   });
   measure("launch and wait", "cuLaunchKernel and synchronize", [&](long count) { return host_seconds(count, [&] { launch(), wait(); }); });
 
-  randomize<<<LEN / 256, 256, 0, stream>>>(x);
+  randomize<<<LEN / 256, 256, 0, stream>>>(x, keys);
   measure_cub("sum f32", [&](void* scratch, size_t& bytes) { return cub::DeviceReduce::Sum(scratch, bytes, x, y, int(LEN), stream); });
+  measure_cub("prefix sum u32", [&](void* scratch, size_t& bytes) { return cub::DeviceScan::InclusiveSum(scratch, bytes, keys, sorted, int(LEN), stream); });
+  measure_cub("sort u32 keys", [&](void* scratch, size_t& bytes) {
+    return cub::DeviceRadixSort::SortKeys(scratch, bytes, keys, sorted, int(LEN), 0, 32, stream);
+  });
+  measure_cub("sort u32 pairs", [&](void* scratch, size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted, x, y, int(LEN), 0, 32, stream);
+  });
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 SAMPLES, WARM_UP, MEASUREMENT = 10, 0.1, 0.3
+REPLAYED = 50
 Step = Callable[[], object]
 
 
@@ -60,11 +61,52 @@ def product(name: str, m: int, n: int, k: int) -> None:
     measure(f"matmul {name} {m}x{n}x{k}", "cuBLAS", lambda: a @ b.T)
 
 
+def replayed_product(m: int, n: int, k: int) -> None:
+    a, b = uniform(m, k, dtype=torch.float16), uniform(n, k, dtype=torch.float16)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(REPLAYED):
+            torch.matmul(a, b.T)
+
+    def clock(replay: Step, count: int) -> float:
+        replays = -(-count // REPLAYED)
+        return device_seconds(replay, replays) / (replays * REPLAYED) * count
+
+    measure(f"matmul f16 {m}x{n}x{k}", "cuBLAS", graph.replay, clock)
+
+
+def compiled(workload: str, function: Callable[..., object], *inputs: torch.Tensor) -> None:
+    fused = torch.compile(function)
+    measure(workload, "torch.compile", lambda: fused(*inputs))
+
+
+def arrays() -> None:
+    x, y = uniform(1 << 14, 1 << 14), uniform(1 << 14, 1 << 14)
+    compiled("map f32", lambda x, y: torch.relu(x * y + x) * 0.5, x, y)
+    compiled("transpose f32", lambda x: x.T.contiguous(), x)
+    measure("top 100 f32", "PyTorch", lambda: x.view(256, -1).topk(100))
+    rows, (weight, bias) = uniform(65536, 4096, dtype=torch.float16), uniform(2, 4096, dtype=torch.float16)
+    compiled("softmax f16", lambda x: torch.softmax(x, -1), rows)
+    compiled("layer norm f16", lambda x, w, b: torch.nn.functional.layer_norm(x, (4096,), w, b), rows, weight, bias)
+
+
+def nearest(workload: str, count: int) -> None:
+    queries, data = uniform(count, 384, dtype=torch.float16), uniform(1 << 20, 384, dtype=torch.float16)
+    measure(workload, "PyTorch matmul and top-k", lambda: (queries @ data.T).topk(10))
+
+
 def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     transfers()
     for name, side in [("f16", 4096), ("f16", 8192), ("bf16", 4096), ("f32", 4096)]:
         product(name, side, side, side)
+    for shape in [(32768, 1536, 384), (32768, 768, 3072), (4095, 4097, 4093)]:
+        product("f16", *shape)
+    replayed_product(1024, 1024, 1024)
+    replayed_product(16, 4096, 4096)
+    arrays()
+    nearest("nearest, 256 queries", 256)
+    nearest("nearest, 1 query", 1)
 
 
 if __name__ == "__main__":

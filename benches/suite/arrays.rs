@@ -1,17 +1,74 @@
 //! Operations that memory bounds.
 
-use warpline::{Result, Stream, ops};
+use warpline::{Result, Stream, Tensor, f16, ops};
 
-use crate::harness::{Amount, Suite, random};
+use crate::harness::{Amount, Suite, assert_close, random, row, sample};
 
-const LEN: usize = 1 << 28;
+const SIDE: usize = 1 << 14;
+const LEN: usize = SIDE * SIDE;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
-    suite.on_device("sum f32", Amount::Bytes(4 * LEN), |stream| {
-        let (values, x) = random(stream, &[LEN], |x| x)?;
-        let step = move |stream: &Stream| ops::sum(stream, &x, None);
-        let got = stream.download(&step(stream)?).wait()?[0];
-        assert!((f64::from(got) - values.into_iter().map(f64::from).sum::<f64>()).abs() < 0.1);
+    suite.on_device("map f32", Amount::Bytes(12 * LEN), |stream| {
+        let (x, y) = (random::<f32>(stream, &[SIDE; 2])?, random::<f32>(stream, &[SIDE; 2])?);
+        let inputs = (x.clone(), y.clone());
+        let step = move |stream: &Stream| ops::map(stream, (&inputs.0, &inputs.1), |(x, y)| (x * y + x).relu() * 0.5);
+        let got = step(stream)?;
+        for i in sample(SIDE) {
+            let pairs = row(stream, &x, i)?.into_iter().zip(row(stream, &y, i)?);
+            assert_close(&row(stream, &got, i)?, pairs.map(|(x, y)| (x * y + x).max(0.0) * 0.5), 1e-6);
+        }
         Ok(step)
+    })?;
+    suite.on_device("sum f32", Amount::Bytes(4 * LEN), |stream| {
+        let x = random::<f32>(stream, &[LEN])?;
+        let wanted = stream.download(&x).wait()?.into_iter().map(f64::from).sum();
+        let step = move |stream: &Stream| ops::sum(stream, &x, None);
+        assert_close(&row(stream, &step(stream)?.reshape([1])?, 0)?, [wanted], 0.1);
+        Ok(step)
+    })?;
+    suite.on_device("prefix sum u32", Amount::Bytes(8 * LEN), |stream| {
+        let x = ops::uniform::<u32>(stream, [LEN], 1)?;
+        let sums = ops::cumsum(stream, &x, 0)?;
+        let inputs = (&sums.slice(0, 1..)?, &sums.slice(0, ..LEN - 1)?, &x.slice(0, 1..)?);
+        assert_none(stream, &ops::map(stream, inputs, |(after, before, x)| (after - before).ne(x).cast())?)?;
+        Ok(move |stream: &Stream| ops::cumsum(stream, &x, 0))
+    })?;
+    suite.on_device("transpose f32", Amount::Bytes(8 * LEN), |stream| {
+        let x = random::<f32>(stream, &[SIDE; 2])?;
+        assert_none(stream, &ops::map(stream, (&ops::transpose(stream, &x)?, &x.t()), |(a, b)| a.ne(b).cast())?)?;
+        Ok(move |stream: &Stream| ops::transpose(stream, &x))
+    })?;
+    rows(suite)
+}
+
+fn rows(suite: &mut Suite) -> Result<()> {
+    const SHAPE: [usize; 2] = [65_536, 4096];
+    suite.on_device("softmax f16", Amount::Bytes(4 * LEN), |stream| {
+        let x = random::<f16>(stream, &SHAPE)?;
+        let got = ops::softmax(stream, &x, -1)?;
+        for i in sample(SHAPE[0]) {
+            let powers: Vec<f64> = row(stream, &x, i)?.into_iter().map(f64::exp).collect();
+            let total: f64 = powers.iter().sum();
+            assert_close(&row(stream, &got, i)?, powers.iter().map(|power| power / total), 1e-6);
+        }
+        Ok(move |stream: &Stream| ops::softmax(stream, &x, -1))
+    })?;
+    suite.on_device("layer norm f16", Amount::Bytes(4 * LEN), |stream| {
+        let (x, affine) = (random::<f16>(stream, &SHAPE)?, random::<f16>(stream, &[2, SHAPE[1]])?);
+        let (weight, bias) = (affine.slice(0, ..1)?.reshape([SHAPE[1]])?, affine.slice(0, 1..)?.reshape([SHAPE[1]])?);
+        let got = ops::layer_norm(stream, &x, &weight, &bias, 1e-5)?;
+        for i in sample(SHAPE[0]) {
+            let line = row(stream, &x, i)?;
+            let [mean, square] = [1, 2].map(|power| line.iter().map(|x| x.powi(power)).sum::<f64>() / SHAPE[1] as f64);
+            let terms = line.iter().zip(row(stream, &affine, 0)?).zip(row(stream, &affine, 1)?);
+            let wanted =
+                terms.map(|((x, weight), bias)| (x - mean) / (square - mean * mean + 1e-5).sqrt() * weight + bias);
+            assert_close(&row(stream, &got, i)?, wanted, 2e-3);
+        }
+        Ok(move |stream: &Stream| ops::layer_norm(stream, &x, &weight, &bias, 1e-5))
     })
+}
+
+pub fn assert_none(stream: &Stream, faults: &Tensor<u8>) -> Result<()> {
+    stream.download(&ops::max(stream, faults, None)?).wait().map(|worst| assert_eq!(worst, [0]))
 }

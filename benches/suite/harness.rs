@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode};
 use serde_json::json;
-use warpline::{Element, Engine, Result, Stream, Tensor};
+use warpline::{Element, Engine, Result, Stream, Tensor, ops};
 
 /// `benches/peers` keep the same three, because a GPU's clock depends on how long it has been busy.
 const SAMPLES: usize = 10;
@@ -18,6 +18,7 @@ const MEASUREMENT: Duration = Duration::from_millis(300);
 pub enum Amount {
     Bytes(usize),
     Flops(usize),
+    Keys(usize),
     Latency,
 }
 
@@ -83,6 +84,7 @@ impl Suite {
             let (unit, amount) = match amount {
                 Amount::Bytes(bytes) => ("GB/s", Some(bytes as f64 / 1e9)),
                 Amount::Flops(flops) => ("TFLOP/s", Some(flops as f64 / 1e12)),
+                Amount::Keys(keys) => ("Gkeys/s", Some(keys as f64 / 1e9)),
                 Amount::Latency => ("µs", None),
             };
             let row = json!({
@@ -96,9 +98,23 @@ impl Suite {
     }
 }
 
-/// Uniform values within 1 of zero, on the host and on the device.
-pub fn random<T: Element>(stream: &Stream, shape: &[usize], narrow: fn(f32) -> T) -> Result<(Vec<T>, Tensor<T>)> {
-    let mut rng = fastrand::Rng::new();
-    let values: Vec<T> = (0..shape.iter().product()).map(|_| narrow(rng.f32() * 2.0 - 1.0)).collect();
-    stream.upload(&values, shape).map(|tensor| (values, tensor))
+/// Uniform values within 1 of zero. They are made on the device, which is a hundred times quicker.
+pub fn random<T: Element>(stream: &Stream, shape: &[usize]) -> Result<Tensor<T>> {
+    ops::map(stream, &ops::uniform::<f32>(stream, shape, fastrand::u64(..))?, |x| (x * 2 - 1).cast())
+}
+
+/// One row of a matrix, for the host to check.
+pub fn row<T: Element + Into<f64>>(stream: &Stream, matrix: &Tensor<T>, row: usize) -> Result<Vec<f64>> {
+    Ok(stream.download(&matrix.slice(0, row..=row)?).wait()?.into_iter().map(Into::into).collect())
+}
+
+/// The first and last of `count`, and some at random.
+pub fn sample(count: usize) -> impl Iterator<Item = usize> {
+    [0, count - 1].into_iter().chain(std::iter::repeat_with(move || fastrand::usize(..count)).take(6))
+}
+
+#[track_caller]
+pub fn assert_close(got: &[f64], wanted: impl IntoIterator<Item = f64>, tolerance: f64) {
+    let wanted: Vec<f64> = wanted.into_iter().collect();
+    assert!(got.len() == wanted.len() && got.iter().zip(wanted).all(|(a, b)| (a - b).abs() <= tolerance));
 }

@@ -7,6 +7,7 @@ mod arrays;
 mod harness;
 mod matmul;
 mod runtime;
+mod search;
 
 fn main() -> warpline::Result<()> {
     if std::env::var_os(runtime::FIRST_PRODUCT).is_some() {
@@ -15,5 +16,6 @@ fn main() -> warpline::Result<()> {
     let mut suite = harness::Suite::new()?;
     runtime::run(&mut suite)?;
     arrays::run(&mut suite)?;
+    search::run(&mut suite)?;
     matmul::run(&mut suite)
 }

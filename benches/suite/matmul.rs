@@ -1,26 +1,55 @@
 //! Matrix products, m by n by k, with B stored n by k.
 
-use warpline::{Element, Result, Stream, bf16, f16, ops};
+use std::time::Duration;
 
-use crate::harness::{Amount, Suite, random};
+use warpline::{Element, Graph, Result, Stream, Tensor, bf16, f16, ops};
+
+use crate::harness::{Amount, Suite, assert_close, random, row, sample};
+
+/// Products in one graph, so that the host's pace does not show.
+const REPLAYED: u32 = 50;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
-    product(suite, [4096; 3], f16::from_f32)?;
-    product(suite, [8192; 3], f16::from_f32)?;
-    product(suite, [4096; 3], bf16::from_f32)?;
-    product(suite, [4096; 3], |x| x)
+    for shape in [[4096; 3], [8192; 3], [32_768, 1536, 384], [32_768, 768, 3072], [4095, 4097, 4093]] {
+        product::<f16>(suite, shape)?;
+    }
+    product::<bf16>(suite, [4096; 3])?;
+    product::<f32>(suite, [4096; 3])?;
+    [[1024; 3], [16, 4096, 4096]].into_iter().try_for_each(|shape| replayed(suite, shape))
 }
 
-fn product<T: Element + Into<f64>>(suite: &mut Suite, [m, n, k]: [usize; 3], narrow: fn(f32) -> T) -> Result<()> {
-    suite.on_device(&format!("matmul {} {m}x{n}x{k}", T::DTYPE), Amount::Flops(2 * m * n * k), |stream| {
-        let ((a_values, a), (b_values, b)) = (random(stream, &[m, k], narrow)?, random(stream, &[n, k], narrow)?);
-        let step = move |stream: &Stream| ops::matmul(stream, &a, &b.t());
-        let got = stream.download(&step(stream)?).wait()?;
-        for at in std::iter::repeat_with(|| fastrand::usize(..m * n)).take(1000) {
-            let terms = a_values[at / n * k..][..k].iter().zip(&b_values[at % n * k..]);
-            let wanted: f64 = terms.map(|(&a, &b)| a.into() * b.into()).sum();
-            assert!((got[at].into() - wanted).abs() < 0.01 * (1.0 + wanted.abs()), "element {at}");
+/// The operands of a product that has been checked.
+fn operands<T: Element + Into<f64>>(stream: &Stream, [m, n, k]: [usize; 3]) -> Result<[Tensor<T>; 2]> {
+    let (a, b) = (random::<T>(stream, &[m, k])?, random::<T>(stream, &[n, k])?);
+    let c = ops::matmul(stream, &a, &b.t())?;
+    for i in sample(m) {
+        let (left, got) = (row(stream, &a, i)?, row(stream, &c, i)?);
+        for j in sample(n) {
+            let wanted: f64 = left.iter().zip(row(stream, &b, j)?).map(|(a, b)| a * b).sum();
+            assert_close(&got[j..=j], [wanted], 0.01 * (1.0 + wanted.abs()));
         }
-        Ok(step)
+    }
+    Ok([a, b.t()])
+}
+
+fn product<T: Element + Into<f64>>(suite: &mut Suite, [m, n, k]: [usize; 3]) -> Result<()> {
+    suite.on_device(&format!("matmul {} {m}x{n}x{k}", T::DTYPE), Amount::Flops(2 * m * n * k), |stream| {
+        let [a, b] = operands::<T>(stream, [m, n, k])?;
+        Ok(move |stream: &Stream| ops::matmul(stream, &a, &b))
+    })
+}
+
+fn replayed(suite: &mut Suite, [m, n, k]: [usize; 3]) -> Result<()> {
+    suite.timed(&format!("matmul f16 {m}x{n}x{k}"), Amount::Flops(2 * m * n * k), |stream| {
+        let [a, b] = operands::<f16>(stream, [m, n, k])?;
+        let record = |on: &Stream| (0..REPLAYED).try_for_each(|_| ops::matmul(on, &a, &b).map(drop));
+        let (mut graph, ()) = Graph::record(stream.engine(), |recording| record(recording.stream()))?;
+        Ok(move |stream: &Stream, count: u64| -> Result<Duration> {
+            let replays = count.div_ceil(REPLAYED.into());
+            graph.replay(stream)?;
+            let timer = stream.timer()?;
+            (0..replays).try_for_each(|_| graph.replay(stream))?;
+            Ok(timer.stop().wait()?.mul_f64(count as f64 / replays as f64) / REPLAYED)
+        })
     })
 }

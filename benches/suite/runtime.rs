@@ -62,13 +62,15 @@ pub fn run(suite: &mut Suite) -> Result<()> {
 fn transfers(suite: &mut Suite) -> Result<()> {
     let (amount, len) = (Amount::Bytes(TRANSFER_BYTES), TRANSFER_BYTES / 4);
     suite.timed("upload from a slice", amount, |stream| {
-        let (values, x) = random(stream, &[len], |x| x)?;
+        let values = stream.download(&random::<f32>(stream, &[len])?).wait()?;
+        let x = stream.upload(&values, [len])?;
         assert!(stream.download(&x).wait()? == values);
         Ok(move |stream: &Stream, count| clock(count, || stream.upload(&values, [len]).and(stream.fence().wait())))
     })?;
     for (name, uploads) in [("upload from a host buffer", true), ("download to a host buffer", false)] {
         suite.timed(name, amount, |stream| {
-            let (values, x) = random(stream, &[len], |x| x)?;
+            let values = stream.download(&random::<f32>(stream, &[len])?).wait()?;
+            let x = stream.upload(&values, [len])?;
             let (x, returned) =
                 stream.upload_buffer(stream.download_into(&x, stream.engine().host_buffer(len)?).wait()?);
             let (x, mut held) = (x?, Some(returned.wait()?));

@@ -44,3 +44,18 @@ struct alignas(COUNT * sizeof(T) < 16 ? COUNT * sizeof(T) : 16) Packet {
   static constexpr int count = COUNT;
   T items[COUNT];
 };
+
+// The compiler would otherwise move a packet of narrow elements piece by piece.
+template <int COUNT, class T>
+__device__ Packet<T, COUNT> load_packet(const T* from) {
+  Packet<T, COUNT> packet;
+  if constexpr (sizeof(packet) == 16) *reinterpret_cast<uint4*>(&packet) = __ldg(reinterpret_cast<const uint4*>(from));
+  else packet = *reinterpret_cast<const Packet<T, COUNT>*>(from);
+  return packet;
+}
+
+template <class T, int COUNT>
+__device__ void store_packet(T* to, const Packet<T, COUNT>& packet) {
+  if constexpr (sizeof(packet) == 16) *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(&packet);
+  else *reinterpret_cast<Packet<T, COUNT>*>(to) = packet;
+}

@@ -115,8 +115,12 @@ pub struct Capabilities {
     pub subgroups: bool,
     /// Whether SPIR-V kernels load.
     pub spirv: bool,
+    /// Whether they can use cooperative matrices: 16 x 16 x 16 of `f16` into `f32`, on subgroups of 32.
+    pub cooperative_matrices: bool,
     /// Whether the device can time its own work.
     pub timestamps: bool,
+    /// Whether a block may wait for one that started before it.
+    pub(crate) forward_progress: bool,
     pub(crate) f64: bool,
     pub(crate) i64: bool,
     /// Bytes of shader arguments that travel without a buffer.
@@ -153,6 +157,8 @@ impl Capabilities {
             loop_budget: None,
             subgroups: true,
             spirv: false,
+            cooperative_matrices: false,
+            forward_progress: true,
             timestamps: true,
             f64: true,
             i64: true,
@@ -169,6 +175,7 @@ impl Capabilities {
             shared_bytes: 32 << 10,
             max_binding_bytes: (128 << 20) - 32,
             loop_budget: Some(32_768),
+            forward_progress: false,
             ..Self::h100()
         }
     }

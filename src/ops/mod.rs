@@ -3,24 +3,53 @@
 //! Results follow NumPy, except that they keep the input's type and integers wrap. Half types
 //! accumulate in `f32`. The same call on the same device and driver gives the same bits.
 
+mod activation;
+mod indexing;
+mod loss;
+mod map;
 mod matmul;
+mod movement;
+mod nearest;
+mod normalize;
+mod random;
 mod reduce;
+mod rows;
+mod scan;
+mod sort;
 
-pub use matmul::matmul;
+pub use activation::{Activation, activate, activation_grad};
+pub use indexing::{gather, scatter};
+pub use loss::{cross_entropy, cross_entropy_grad, mse, mse_grad};
+pub use map::{Map, map, map_in_place};
+pub use matmul::{Epilogue, matmul, matmul_fused};
+pub use movement::{concatenate, diagflat, full, transpose};
+pub use nearest::{Metric, Search, nearest};
+pub use normalize::{layer_norm, softmax, softmax_grad};
+pub use random::{normal, uniform};
 pub use reduce::{max, mean, min, sum};
+pub use scan::cumsum;
+pub use sort::{TopK, argmax, argmin, argsort, sort, sort_pairs, top_k};
 
 use crate::build::abi::DType;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::runtime::{Stream, Tensor};
 
 /// Checks that `stream` can compute with `tensor`, even if the result turns out to need no launch.
 fn check_operand<T>(stream: &Stream, tensor: &Tensor<T>) -> Result<()> {
     stream.check_usable(&tensor.core)?;
-    if stream.capabilities().supports(tensor.dtype()) {
-        Ok(())
-    } else {
-        Err(Error::Unsupported(format!("{} has no {} arithmetic", stream.engine().info().device, tensor.dtype())))
-    }
+    stream.engine().check_supports(tensor.dtype())
+}
+
+/// As `check_operand`, for an operation that only real floats have.
+fn check_float<T>(stream: &Stream, name: &str, tensor: &Tensor<T>) -> Result<()> {
+    check_operand(stream, tensor)?;
+    if tensor.dtype().is_float() { Ok(()) } else { Err(Error::Unsupported(format!("{name} of {}", tensor.dtype()))) }
+}
+
+/// Checks that two operands have one type and one shape, where broadcasting would hide a mistake.
+fn check_alike<T>(name: &str, a: &Tensor<T>, b: &Tensor<T>) -> Result<()> {
+    require!(a.dtype() == b.dtype() && a.shape() == b.shape(), "{name} needs operands alike, not {a:?} and {b:?}");
+    Ok(())
 }
 
 /// The type in which partial results of `dtype` are kept.

@@ -1,17 +1,19 @@
 //! Copies between strided views, and fills.
 
-use super::kernels::{Fill, StridedCopy};
-use super::layout::{Layout, collapse, span};
+use super::kernels::{Fill, StridedCopy, Transpose};
+use super::layout::{Layout, collapse_all, innermost_first, widen};
 use super::stream::Stream;
 use super::tensor::Tensor;
 use super::{Work, split};
 use crate::backend::Grid;
+use crate::build::abi::DType;
 use crate::error::Result;
 
 /// The axes that one launch of `strided_copy` walks.
 const MAX_RANK: usize = 6;
 const COPY_ELEMENTS_PER_BLOCK: usize = 256 * 8;
-const FILL_WORDS_PER_BLOCK: usize = 256 * 4;
+/// With a shorter side, most of a transposing tile would be empty.
+const MIN_TRANSPOSE_SIDE: usize = 12;
 
 impl Stream {
     /// A new contiguous tensor with the elements of any view.
@@ -34,57 +36,76 @@ impl Stream {
         if source.is_empty() {
             return Ok(());
         }
-        let width = source.dtype().size();
-        let [from, to] = collapse([source.layout(), target.layout()]);
-        let limit = self.capabilities().max_binding_bytes;
-        let spans = |extents: &[usize]| {
-            // Too many axes count as too many bytes, so that the shortest are cut down to one.
-            let mut lens: Vec<usize> = if extents.len() > MAX_RANK { extents.to_vec() } else { Vec::new() };
-            lens.sort_unstable_by(|a, b| b.cmp(a));
-            let beyond: usize = lens.iter().skip(MAX_RANK).map(|len| len - 1).sum();
-            [
-                span(extents, &from.strides) * width,
-                span(extents, &to.strides) * width,
-                if beyond > 0 { limit + beyond } else { 0 },
-            ]
-        };
-        split::to_fit(&from.shape, limit, spans).iter().try_for_each(|piece| {
-            let [from, to] = collapse([&from.window(piece), &to.window(piece)]);
-            let padded =
-                |values: &[usize]| std::array::from_fn(|axis| values.iter().rev().nth(axis).copied().unwrap_or(1));
-            let (shape, source_strides, destination_strides) =
-                (&padded(&from.shape), &padded(&from.strides), &padded(&to.strides));
-            let (rank, count) = (from.rank().max(1), from.len());
-            let source = &source.view(from);
-            target.with_layout(to, |target| {
-                let kernel = StridedCopy {
-                    source,
-                    destination: target,
-                    count,
-                    rank,
-                    shape,
-                    source_strides,
-                    destination_strides,
-                    width,
-                };
-                // SAFETY: the kernel touches the `count` elements that each view's strides name.
-                unsafe { kernel.launch(self, Grid::blocks(count.div_ceil(COPY_ELEMENTS_PER_BLOCK))) }
+        let order = target.layout().memory_order();
+        let mut layouts =
+            collapse_all(&[source.layout(), target.layout()].map(|view| view.select(order.iter().copied())));
+        let [from, to] = &mut layouts[..] else { unreachable!("two layouts went in") };
+        let dtype = widen(source.dtype(), &mut [(from, source.misalignment()), (to, target.misalignment())]);
+        split::elementwise(collapse_all(&layouts), &[dtype.size(); 2], MAX_RANK, self.capabilities(), |piece| {
+            let source = &source.view_as(dtype, piece[0].clone());
+            target.with_view_as(dtype, piece[1].clone(), |target| match turned_axis(&piece[0], &piece[1]) {
+                Some(axis) => self.transpose(source, target, axis),
+                None => self.copy_strided(source, target),
             })
         })
     }
 
-    /// Sets every word of a new tensor.
-    pub(super) fn fill_words(&self, tensor: &mut Tensor, value: u32) -> Result<()> {
-        let width = tensor.dtype().size();
+    fn copy_strided(&self, source: &Tensor, destination: &mut Tensor) -> Result<()> {
+        let count = source.len();
+        let kernel = StridedCopy {
+            count: count as u32,
+            rank: source.shape().len().max(1) as u32,
+            shape: &innermost_first(source.shape(), 1),
+            source_strides: &innermost_first(source.strides(), 0),
+            destination_strides: &innermost_first(destination.strides(), 0),
+            width: source.dtype().size(),
+            source,
+            destination,
+        };
+        // SAFETY: the kernel touches the `count` elements that each view's strides name.
+        unsafe { kernel.launch(self, Grid::blocks(count.div_ceil(COPY_ELEMENTS_PER_BLOCK))) }
+    }
+
+    /// The source is contiguous along `axis`, and the destination along the last.
+    fn transpose(&self, source: &Tensor, destination: &mut Tensor, axis: usize) -> Result<()> {
+        let (last, width) = (source.shape().len() - 1, source.dtype().size());
+        let of_batch = |values: &[usize], otherwise| if last == 2 { values[1 - axis] } else { otherwise };
+        let (batches, rows, columns) = (of_batch(source.shape(), 1), source.shape()[last], source.shape()[axis]);
+        let tile = if width <= 4 { 64 } else { 32 };
+        let kernel = Transpose {
+            source_strides: &[of_batch(source.strides(), 0), source.strides()[last]],
+            destination_strides: &[of_batch(destination.strides(), 0), destination.strides()[axis]],
+            source,
+            destination,
+            batches,
+            rows: rows as u32,
+            columns: columns as u32,
+            width,
+            tile,
+        };
+        // SAFETY: the kernel checks each row and column, and follows the views' own strides.
+        unsafe { kernel.launch(self, Grid::blocks(batches * rows.div_ceil(tile) * columns.div_ceil(tile))) }
+    }
+
+    /// Repeats `bytes`, whose length divides 16, over a new tensor.
+    pub(crate) fn fill(&self, tensor: &mut Tensor, bytes: &[u8]) -> Result<()> {
+        let word = |i: usize| u32::from_le_bytes(std::array::from_fn(|j| bytes[(4 * i + j) % bytes.len()])) as usize;
         // The pool pads each allocation to 16 bytes.
-        let (bytes, most) = (tensor.bytes().next_multiple_of(16), self.capabilities().max_binding_bytes / 16 * 16);
-        (0..bytes).step_by(most).try_for_each(|start| {
-            let len = most.min(bytes - start);
-            tensor.with_layout(Layout::new(&[len / width], &[1], start / width), |target| {
-                let kernel = Fill { destination: target, words: len / 4, width, value };
-                // SAFETY: the view starts on 16 bytes, and holds `words` words.
-                unsafe { kernel.launch(self, Grid::blocks((len / 4).div_ceil(FILL_WORDS_PER_BLOCK))) }
+        let (total, most) = (tensor.bytes().div_ceil(16), self.capabilities().max_binding_bytes / 16);
+        (0..total).step_by(most).try_for_each(|start| {
+            let repeats = most.min(total - start);
+            tensor.with_view_as(DType::U32, Layout::new(&[4 * repeats], &[1], 4 * start), |words| {
+                let kernel = Fill { destination: words.cast_mut(), repeats, pattern: &std::array::from_fn(word) };
+                // SAFETY: the view starts on 16 bytes, and holds the pattern that many times.
+                unsafe { kernel.launch(self, Grid::threads(repeats)) }
             })
         })
     }
+}
+
+/// The source's contiguous axis, if the copy is a batch of matrices to transpose.
+fn turned_axis(from: &Layout, to: &Layout) -> Option<usize> {
+    let last =
+        from.rank().checked_sub(1).filter(|&last| last <= 2 && to.strides[last] == 1 && from.strides[last] > 1)?;
+    (0..last).find(|&axis| from.strides[axis] == 1 && from.shape[axis].min(from.shape[last]) >= MIN_TRANSPOSE_SIDE)
 }

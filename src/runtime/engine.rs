@@ -120,7 +120,8 @@ impl Engine {
     /// Blocks, using every CPU that the process is granted.
     pub fn warm_up(&self, dtypes: &[DType]) -> Result<()> {
         let mut wanted = kernels::all();
-        wanted.retain(|kernel| kernel.serves(dtypes));
+        // The maths library is only ever spliced into maps.
+        wanted.retain(|kernel| kernel.serves(dtypes) && kernel.name() != kernels::MapMath::variants()[0].name());
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(wanted.len());
         let queue = parking_lot::Mutex::new(wanted.into_iter());
         parallel::run(workers, || {
@@ -153,7 +154,14 @@ impl Engine {
         self.0.device.health()
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn check_supports(&self, dtype: DType) -> Result<()> {
+        if self.capabilities().supports(dtype) {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!("{} has no {dtype} arithmetic", self.info().device)))
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::accesses::{self, Mode, Tracked};
 use super::allocation::{Allocation, Home};
-use super::arg::check_writable;
 use super::element::Element;
 use super::engine::Engine;
 use super::lane::Lane;
@@ -78,7 +77,7 @@ impl Stream {
 
     /// Lends this stream, and a tensor to be read and written. It must be the only handle.
     pub fn lend_cuda_mut<'a, T>(&'a self, tensor: &'a mut Tensor<T>) -> Result<CudaLoan<'a>> {
-        check_writable(&tensor.core).map_err(|why| Error::InvalidInput(format!("the tensor {why}")))?;
+        tensor.check_writable()?;
         self.lend(&tensor.core, Mode::Write)
     }
 

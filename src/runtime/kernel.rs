@@ -107,14 +107,16 @@ impl Kernel {
             return Err(unsupported(format!("needs {dtype}, which this device lacks")));
         }
 
-        let (code, threads) = match (device.tier, &self.spirv, &self.wgsl) {
+        let words =
+            self.spirv.as_deref().filter(|_| device.spirv).map(spirv::words).transpose().map_err(compile_error)?;
+        let words = words.filter(|words| device.cooperative_matrices || !spirv::needs_cooperative_matrices(words));
+        let (code, threads) = match (device.tier, words, &self.wgsl) {
             (Some(tier), ..) => {
                 let text =
                     self.ptx.at(tier).ok_or_else(|| unsupported(format!("has no PTX that runs at tier {tier}")))?;
                 (AutoRepresentation::Ptx(text), self.threads)
             }
-            (None, Some(bytes), _) if device.spirv => {
-                let words = spirv::words(bytes).map_err(compile_error)?;
+            (None, Some(words), _) => {
                 let threads = spirv::check(&words, signature).map_err(compile_error)?;
                 (AutoRepresentation::SpirV(words), Some(threads))
             }

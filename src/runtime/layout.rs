@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
 
 pub type Dims = SmallVec<[usize; 4]>;
+pub type Layouts = SmallVec<[Layout; 3]>;
 
 /// Offset and strides count elements.
 #[derive(Debug, PartialEq, Eq)]
@@ -41,6 +43,11 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Dims> {
     (0..rank).map(merge).collect()
 }
 
+/// `values` from the last to the first, then `padding`: the order in which kernels walk axes.
+pub fn innermost_first<const N: usize>(values: &[usize], padding: usize) -> [usize; N] {
+    std::array::from_fn(|axis| values.iter().rev().nth(axis).copied().unwrap_or(padding))
+}
+
 /// Elements from the first to the last that `shape` and `strides` reach, both included.
 pub fn span(shape: &[usize], strides: &[usize]) -> usize {
     if shape.contains(&0) {
@@ -52,8 +59,9 @@ pub fn span(shape: &[usize], strides: &[usize]) -> usize {
 
 /// Drops axes of length one, and merges neighbours that all the same-shaped `layouts` step through
 /// evenly. The order of the elements is kept.
-pub fn collapse<const N: usize>(layouts: [&Layout; N]) -> [Layout; N] {
-    let mut merged = layouts.map(|layout| Layout { shape: Dims::new(), strides: Dims::new(), offset: layout.offset });
+pub fn collapse_all(layouts: &[Layout]) -> Layouts {
+    let start = |layout: &Layout| Layout { shape: Dims::new(), strides: Dims::new(), offset: layout.offset };
+    let mut merged: Layouts = layouts.iter().map(start).collect();
     for (axis, &len) in layouts[0].shape.iter().enumerate().filter(|(_, len)| **len != 1) {
         let continues = merged
             .iter()
@@ -68,7 +76,40 @@ pub fn collapse<const N: usize>(layouts: [&Layout; N]) -> [Layout; N] {
     merged
 }
 
+/// Joins neighbours along the last axis into the widest elements that every view's alignment allows,
+/// and gives a type of that width. Each view comes with its tensor's `misalignment`.
+pub fn widen(dtype: DType, views: &mut [(&mut Layout, usize)]) -> DType {
+    let allows =
+        |factor: usize, (layout, misalignment): &(&mut Layout, usize)| match (&layout.shape[..], &layout.strides[..]) {
+            ([.., len], [outer @ .., 1]) => {
+                outer.iter().chain([len, &layout.offset, misalignment]).all(|step| step % factor == 0)
+            }
+            _ => false,
+        };
+    let mut wider =
+        [DType::C64, DType::I64, DType::U32, DType::F16].into_iter().filter(|wide| wide.size() > dtype.size());
+    let wide = wider.find(|wide| views.iter().all(|view| allows(wide.size() / dtype.size(), view)));
+    let Some(wide) = wide else { return dtype };
+    for (layout, _) in views {
+        let (factor, last) = (wide.size() / dtype.size(), layout.rank() - 1);
+        let Layout { shape, strides, offset } = &mut **layout;
+        strides[..last].iter_mut().chain([&mut shape[last], offset]).for_each(|count| *count /= factor);
+    }
+    wide
+}
+
 impl Layout {
+    /// The axes from the longest stride to the shortest.
+    pub fn memory_order(&self) -> Dims {
+        let mut axes: Dims = (0..self.rank()).collect();
+        axes.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        axes
+    }
+
+    pub fn collapsed(&self) -> Self {
+        collapse_all(std::slice::from_ref(self)).remove(0)
+    }
+
     pub fn new(shape: &[usize], strides: &[usize], offset: usize) -> Self {
         Self { shape: Dims::from_slice(shape), strides: Dims::from_slice(strides), offset }
     }
@@ -139,6 +180,9 @@ impl Layout {
     }
 
     pub fn broadcast(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape[..] == *shape {
+            return Ok(self.clone());
+        }
         element_count(shape)?;
         require!(
             broadcast_shapes(&self.shape, shape).is_some_and(|both| both[..] == *shape),
@@ -156,7 +200,7 @@ impl Layout {
         if self.len() == 0 {
             return Some(reshaped);
         }
-        let [runs] = collapse([self]);
+        let runs = self.collapsed();
         let mut runs = runs.shape.iter().copied().zip(runs.strides.iter().copied()).rev();
         let (mut left, mut step) = (1, 1);
         for (&len, stride) in shape.iter().zip(&mut reshaped.strides).rev() {
@@ -193,7 +237,7 @@ mod tests {
             let mut layout = Layout::contiguous(&shape);
             layout.strides.iter_mut().filter(|_| rng.u8(..4) == 0).for_each(|stride| *stride *= 2 * (*stride % 2));
             let expected = offsets(&layout);
-            assert_eq!(offsets(&collapse([&layout])[0]), expected);
+            assert_eq!(offsets(&layout.collapsed()), expected);
             assert_eq!(layout.span(), expected.iter().max().unwrap() + 1);
             assert_eq!(layout.is_contiguous(), expected.iter().copied().eq(0..expected.len()));
             let distinct: std::collections::HashSet<_> = expected.iter().collect();

@@ -32,6 +32,13 @@ impl<T: 'static> Step<T> {
         mark.fence().map(|()| Self::After(mark, Box::new(next)))
     }
 
+    fn then<U: 'static>(self, finish: impl FnOnce(T) -> Result<U> + Send + Sync + 'static) -> Result<Step<U>> {
+        match self {
+            Self::Done(value) => finish(value).map(Step::Done),
+            Self::After(mark, next) => Ok(Step::After(mark, Box::new(|| next()?.then(finish)))),
+        }
+    }
+
     pub fn after_all(mut marks: Vec<Mark>, finish: impl FnOnce() -> Result<T> + Send + Sync + 'static) -> Result<Self> {
         marks.iter().try_for_each(Mark::fence)?;
         marks.retain(|mark| !mark.has_passed());
@@ -45,6 +52,19 @@ impl<T: 'static> Step<T> {
 impl<T> Pending<T> {
     pub(super) fn new(engine: &Engine, step: Result<Step<T>>) -> Self {
         Self { step: Some(step), deadline: None, ticket: None, engine: engine.clone() }
+    }
+
+    pub(crate) fn failed(engine: &Engine, error: Error) -> Self {
+        Self::new(engine, Err(error))
+    }
+
+    /// `finish` must not block.
+    pub(crate) fn then<U: 'static>(mut self, finish: impl FnOnce(T) -> Result<U> + Send + Sync + 'static) -> Pending<U>
+    where
+        T: 'static,
+    {
+        let step = self.take_step().and_then(|step| step.then(finish));
+        Pending::new(&self.engine, step)
     }
 
     /// Gives up with [`Error::Timeout`] if the result has not come within `limit` from now.

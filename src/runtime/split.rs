@@ -4,6 +4,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::layout::{Dims, Layout, Layouts, collapse_all, span};
+use crate::backend::Capabilities;
+use crate::error::Result;
+
 pub type Piece = SmallVec<[Range<usize>; 4]>;
 
 /// Tiles the index space `extents` with pieces, in each of which every operand spans at most `limit`
@@ -15,7 +19,35 @@ pub fn to_fit<const N: usize>(
     limit: usize,
     spans: impl Fn(&[usize]) -> [usize; N],
 ) -> SmallVec<[Piece; 1]> {
-    let excess = |extents: &[usize]| spans(extents).iter().map(|span| span.saturating_sub(limit)).sum::<usize>();
+    without_excess(extents, |extents| spans(extents).iter().map(|span| span.saturating_sub(limit)).sum())
+}
+
+/// Calls `launch` with pieces of collapsed, same-shaped `layouts`, whose elements are `widths` bytes.
+/// A piece has at most `max_rank` axes, fits a binding, and can be indexed in 32 bits.
+pub fn elementwise(
+    layouts: Layouts,
+    widths: &[usize],
+    max_rank: usize,
+    device: &Capabilities,
+    mut launch: impl FnMut(Layouts) -> Result<()>,
+) -> Result<()> {
+    let excess = |extents: &[usize]| {
+        let beyond = |(layout, width): (&Layout, &usize)| {
+            span(extents, &layout.strides).saturating_sub((device.max_binding_bytes / width).min(1 << 31))
+        };
+        // Surplus axes count too, so that the shortest are cut down to one.
+        let mut lens = if extents.len() > max_rank { Dims::from_slice(extents) } else { Dims::new() };
+        lens.sort_unstable_by(|a, b| b.cmp(a));
+        layouts.iter().zip(widths).map(beyond).chain(lens.iter().skip(max_rank).map(|len| len - 1)).sum()
+    };
+    if excess(&layouts[0].shape) == 0 {
+        return launch(layouts);
+    }
+    let window = |piece: &Piece| layouts.iter().map(|layout| layout.window(piece)).collect::<Layouts>();
+    without_excess(&layouts[0].shape, excess).iter().try_for_each(|piece| launch(collapse_all(&window(piece))))
+}
+
+fn without_excess(extents: &[usize], excess: impl Fn(&[usize]) -> usize) -> SmallVec<[Piece; 1]> {
     let whole = extents.iter().map(|&len| 0..len).collect();
     if excess(extents) == 0 {
         return SmallVec::from_buf([whole]);
@@ -32,7 +64,9 @@ pub fn to_fit<const N: usize>(
         match if excess(&extents) > 0 { axes.min_by_key(after_halving) } else { None } {
             None => pieces.push(piece),
             Some(axis) => {
-                let middle = piece[axis].start + extents[axis].div_ceil(2);
+                // A round cut keeps the second piece as aligned as the first.
+                let half = extents[axis].div_ceil(2);
+                let middle = piece[axis].start + if half > 1024 { half.next_multiple_of(64) } else { half };
                 let (mut first, mut second) = (piece.clone(), piece);
                 (first[axis].end, second[axis].start) = (middle, middle);
                 stack.extend([second, first]);
@@ -45,7 +79,6 @@ pub fn to_fit<const N: usize>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::layout::span;
 
     #[test]
     fn pieces_fit_and_cover_each_index_once() {

@@ -72,7 +72,7 @@ impl Stream {
     pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
         let mut tensor = self.allocate(T::DTYPE, shape.as_ref(), self.lane().ok())?;
         let _operation = self.operation("zeros", super::Work::bytes(tensor.bytes()));
-        self.fill_words(&mut tensor, 0)?;
+        self.fill(&mut tensor, &[0])?;
         Ok(tensor.cast())
     }
 
@@ -131,7 +131,7 @@ impl Stream {
     pub(crate) fn output(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let mut tensor = self.allocate(dtype, shape, self.lane().ok())?;
         if self.engine.0.poison {
-            self.fill_words(&mut tensor, u32::MAX)?;
+            self.fill(&mut tensor, &[u8::MAX])?;
         }
         Ok(tensor)
     }
@@ -158,6 +158,10 @@ impl Stream {
                 Err(Error::InvalidInput("a graph records only kernels, and no transfer or wait".into()))
             }
         }
+    }
+
+    pub(crate) fn check_can_wait(&self) -> Result<()> {
+        self.lane().map(drop)
     }
 
     pub(crate) fn check_usable(&self, core: &Core) -> Result<()> {

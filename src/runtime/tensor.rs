@@ -195,10 +195,28 @@ impl<T> Tensor<T> {
         self.len() * self.dtype().size()
     }
 
-    /// Whether the first element's address is a multiple of `bytes`, which is at most 16.
-    pub(crate) fn is_aligned(&self, bytes: usize) -> bool {
-        (self.core.allocation.buffer().misalignment() + self.layout().offset * self.dtype().size())
-            .is_multiple_of(bytes)
+    /// How many elements the allocation starts past a multiple of 16 bytes. Only borrowed memory can.
+    pub(crate) fn misalignment(&self) -> usize {
+        self.core.allocation.buffer().misalignment() / self.dtype().size()
+    }
+
+    /// Whether the last axis is contiguous, and each row of it starts on a multiple of 16 bytes.
+    pub(crate) fn has_aligned_rows(&self) -> bool {
+        let is_aligned = |elements: usize| (elements * self.dtype().size()).is_multiple_of(16);
+        let mut axes = self.shape().iter().zip(self.strides()).rev();
+        axes.next().is_none_or(|(&len, &stride)| len <= 1 || stride == 1)
+            && axes.all(|(&len, &stride)| len <= 1 || is_aligned(stride))
+            && is_aligned(self.misalignment() + self.layout().offset)
+    }
+
+    /// `U` is as for `cast`.
+    pub(crate) fn cast_mut<U>(&mut self) -> &mut Tensor<U> {
+        // SAFETY: every `Tensor<_>` is a transparent wrapper of `Core`.
+        unsafe { &mut *std::ptr::from_mut(self).cast() }
+    }
+
+    pub(crate) fn check_writable(&mut self) -> Result<()> {
+        super::arg::check_writable(&self.core).map_err(|why| Error::InvalidInput(format!("the tensor {why}")))
     }
 
     /// Another view of the allocation, within which `layout` stays.
@@ -222,6 +240,21 @@ impl<T> Tensor<T> {
 }
 
 impl Tensor {
+    /// As `view`, where `layout` counts elements of `dtype`.
+    pub(crate) fn view_as(&self, dtype: DType, layout: Layout) -> Self {
+        let mut view = self.view(layout);
+        view.core.dtype = dtype;
+        view
+    }
+
+    /// As `with_layout`, where `layout` counts elements of `dtype`.
+    pub(crate) fn with_view_as<R>(&mut self, dtype: DType, layout: Layout, body: impl FnOnce(&mut Self) -> R) -> R {
+        let own = std::mem::replace(&mut self.core.dtype, dtype);
+        let result = self.with_layout(layout, body);
+        self.core.dtype = own;
+        result
+    }
+
     /// Names the element type, or fails if the tensor holds another.
     pub fn typed<T: Element>(&self) -> Result<Tensor<T>> {
         require!(self.dtype() == T::DTYPE, "the tensor holds {}, not {}", self.dtype(), T::DTYPE);

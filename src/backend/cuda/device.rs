@@ -110,6 +110,8 @@ impl Device {
                 loop_budget: None,
                 subgroups: true,
                 spirv: false,
+                cooperative_matrices: false,
+                forward_progress: true,
                 timestamps: true,
                 f64: true,
                 i64: true,

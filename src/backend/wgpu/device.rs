@@ -34,6 +34,7 @@ impl Device {
         // OpenGL only imitates immediates, with uniforms, and not for every type.
         wanted.set(Features::IMMEDIATES, about.backend != wgpu::Backend::Gl);
         wanted.set(Features::PASSTHROUGH_SHADERS, about.backend == wgpu::Backend::Vulkan);
+        wanted.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, has_cooperative_matrices(adapter));
         let (features, limits) = (adapter.features() & wanted, adapter.limits());
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("warpline"),
@@ -41,6 +42,8 @@ impl Device {
             required_limits: limits.clone(),
             // Smaller heaps, so that `trim` can really hand memory back.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
+            // SAFETY: the one such feature only enables a Vulkan extension, for SPIR-V that bypasses wgpu.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
         let (device, queue) =
@@ -66,6 +69,8 @@ impl Device {
             loop_budget: about.name.contains("llvmpipe").then_some(LLVMPIPE_LOOP_BUDGET),
             subgroups: features.contains(Features::SUBGROUP),
             spirv: features.contains(Features::PASSTHROUGH_SHADERS),
+            cooperative_matrices: features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16),
+            forward_progress: false,
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             f64: features.contains(Features::SHADER_F64),
             i64: features.contains(Features::SHADER_INT64),
@@ -118,6 +123,17 @@ impl Device {
     pub fn replay(&self, launches: impl Iterator<Item = Launch>) -> Result<Replay> {
         Replay::build(&self.gpu, launches)
     }
+}
+
+fn has_cooperative_matrices(adapter: &wgpu::Adapter) -> bool {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let about = adapter.get_info();
+    let is_wanted = |shape: &wgpu::CooperativeMatrixProperties| {
+        ([shape.m_size, shape.n_size, shape.k_size], shape.ab_type, shape.cr_type) == ([16; 3], F16, F32)
+    };
+    about.backend == wgpu::Backend::Vulkan
+        && [about.subgroup_min_size, about.subgroup_max_size] == [32; 2]
+        && adapter.cooperative_matrix_properties().iter().any(is_wanted)
 }
 
 pub(super) fn immediate_bytes(gpu: &Gpu) -> usize {

@@ -23,8 +23,14 @@ type Check = fn(&mut Checker) -> Outcome;
 const CHECKS: &[(&str, Check)] = &[
     ("upload, download", Checker::transfer),
     ("transposing copy", Checker::copy),
+    ("fused map", Checker::map),
     ("sum", Checker::sum),
     ("max by column", Checker::max),
+    ("prefix sum", Checker::cumsum),
+    ("sort", Checker::sort),
+    ("top 10 by row", Checker::top_k),
+    ("softmax", Checker::softmax),
+    ("nearest", Checker::nearest),
     ("matmul f32", |checker| checker.matmul(|x| x, f64::from, f32::EPSILON.into())),
     ("matmul f16", |checker| checker.matmul(f16::from_f32, f64::from, f16::EPSILON.into())),
     ("matmul bf16", |checker| checker.matmul(bf16::from_f32, f64::from, bf16::EPSILON.into())),
@@ -120,6 +126,58 @@ impl Checker {
         let wanted = |column: usize| values[column..].iter().step_by(side).copied().fold(f32::MIN, f32::max);
         let pairs = got.iter().enumerate().map(|(column, &got)| (got.into(), wanted(column).into()));
         Ok((worst(pairs, 0.0), bandwidth(4 * values.len(), seconds)))
+    }
+
+    fn map(&mut self) -> Outcome {
+        let ((a, x), (b, y)) = (self.matrix(|x| x)?, self.matrix(|x| x)?);
+        let (got, seconds) = self.measure(|stream| ops::map(stream, (&x, &y), |(x, y)| (x * y + 0.5).tanh()))?;
+        let wanted = a.iter().zip(&b).map(|(&a, &b)| (f64::from(a) * f64::from(b) + 0.5).tanh());
+        Ok((worst(got.into_iter().map(f64::from).zip(wanted), 1e-6), bandwidth(12 * a.len(), seconds)))
+    }
+
+    fn cumsum(&mut self) -> Outcome {
+        let (values, x) = self.matrix(f32::to_bits)?;
+        let (got, seconds) = self.measure(|stream| ops::cumsum(stream, &x, None))?;
+        let steps = [0].iter().chain(&got).zip(&got).map(|(before, after)| after.wrapping_sub(*before).into());
+        Ok((worst(steps.zip(values.iter().map(|&x| x.into())), 0.0), bandwidth(8 * values.len(), seconds)))
+    }
+
+    fn sort(&mut self) -> Outcome {
+        let (mut values, x) = self.matrix(|x| x)?;
+        let (got, seconds) = self.measure(|stream| ops::sort(stream, &x, None))?;
+        values.sort_unstable_by(f32::total_cmp);
+        let error = worst(got.iter().zip(&values).map(|(&got, &wanted)| (got.into(), wanted.into())), 0.0);
+        Ok((error, format!("{:>9.1} Mkeys/s", values.len() as f64 / seconds / 1e6)))
+    }
+
+    fn top_k(&mut self) -> Outcome {
+        let (mut values, x) = self.matrix(|x| x)?;
+        let (got, seconds) = self.measure(|stream| Ok(ops::top_k(stream, &x, 10)?.values))?;
+        values.chunks_mut(self.side).for_each(|row| row.sort_unstable_by(|a, b| b.total_cmp(a)));
+        let pairs = got.iter().zip(values.chunks(self.side).flat_map(|row| &row[..10]));
+        Ok((worst(pairs.map(|(&got, &wanted)| (got.into(), wanted.into())), 0.0), bandwidth(4 * values.len(), seconds)))
+    }
+
+    fn softmax(&mut self) -> Outcome {
+        let (values, x) = self.matrix(|x| x)?;
+        let (got, seconds) = self.measure(|stream| ops::softmax(stream, &x, -1))?;
+        let wanted = values.chunks(self.side).flat_map(|row| {
+            let total: f64 = row.iter().map(|&x| f64::from(x).exp()).sum();
+            row.iter().map(move |&x| f64::from(x).exp() / total)
+        });
+        let error = worst(got.into_iter().map(f64::from).zip(wanted), 1e-5 / self.side as f64);
+        Ok((error, bandwidth(8 * values.len(), seconds)))
+    }
+
+    /// Each of some rows must find itself.
+    fn nearest(&mut self) -> Outcome {
+        let (values, data) = self.matrix(f16::from_f32)?;
+        let (queries, search) = (data.slice(0, ..64)?, ops::Search::new(1).metric(ops::Metric::Cosine));
+        let (got, seconds) = self.measure(|stream| Ok(ops::nearest(stream, &queries, &[&data], search)?.indices))?;
+        Ok((
+            worst(got.into_iter().map(f64::from).zip((0..64).map(f64::from)), 0.0),
+            bandwidth(2 * values.len(), seconds),
+        ))
     }
 
     fn matmul<T: Element>(&mut self, narrow: fn(f32) -> T, widen: fn(T) -> f64, epsilon: f64) -> Outcome {

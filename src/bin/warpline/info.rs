@@ -15,14 +15,14 @@ pub fn run(engine: &Engine, as_json: bool) -> Result<()> {
     let facts = ["backend", "device", "driver", "software", "tier", "jit_target"].map(|key| (key, &report[key]));
     let limits = report["limits"].as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value));
     for (key, value) in facts.into_iter().chain(limits).filter(|(_, value)| !value.is_null()) {
-        writeln!(out, "{:<18} {}", key.replace('_', " "), plain(value))?;
+        writeln!(out, "{:<21} {}", key.replace('_', " "), plain(value))?;
     }
     for skipped in &engine.info().skipped {
-        writeln!(out, "{:<18} {}", format!("skipped {}", skipped.backend), skipped.reason)?;
+        writeln!(out, "{:<21} {}", format!("skipped {}", skipped.backend), skipped.reason)?;
     }
     for (index, device) in report["devices"].as_array().into_iter().flatten().enumerate() {
         let backends: Vec<String> = device["backends"].as_array().into_iter().flatten().map(plain).collect();
-        writeln!(out, "{:<18} {} ({})", format!("--device {index}"), plain(&device["name"]), backends.join(", "))?;
+        writeln!(out, "{:<21} {} ({})", format!("--device {index}"), plain(&device["name"]), backends.join(", "))?;
     }
     Ok(())
 }
@@ -53,6 +53,7 @@ fn describe(engine: &Engine) -> Value {
             "loop_budget": limits.loop_budget,
             "subgroups": limits.subgroups,
             "spirv": limits.spirv,
+            "cooperative_matrices": limits.cooperative_matrices,
             "timestamps": limits.timestamps,
             "f64": limits.supports(DType::F64),
             "i64": limits.supports(DType::I64),

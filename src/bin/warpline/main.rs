@@ -5,6 +5,7 @@ mod check;
 mod info;
 mod npy;
 mod op;
+mod operations;
 mod output;
 
 use std::path::PathBuf;

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::Args;
 use clap::error::ErrorKind;
-use clap::{Args, ValueEnum};
-use warpline::{DType, Engine, Tensor, ops};
+use warpline::{DType, Engine, Tensor};
 
 use crate::array::{self, Array};
+use crate::operations::{Name, Options};
 use crate::{npy, output};
 
 #[derive(Args)]
@@ -23,25 +24,25 @@ pub struct Arguments {
     /// The axis to work along; a negative one counts from the end
     #[arg(long, allow_negative_numbers = true, value_name = "N")]
     axis: Option<isize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Name {
-    Matmul,
-    Sum,
-    Mean,
-    Min,
-    Max,
+    /// How many to keep, for topk and nearest [default: 10, or all if there are fewer]
+    #[arg(short, value_name = "K")]
+    k: Option<usize>,
+    /// Where the positions go, for topk and nearest
+    #[arg(long, value_name = "I.npy")]
+    indices: Option<PathBuf>,
 }
 
 impl Arguments {
     pub fn check_usage(&self) -> Result<(), clap::Error> {
-        let name = format!("{:?}", self.name).to_lowercase();
-        let inputs = if self.name == Name::Matmul { 2 } else { 1 };
+        let (name, inputs) = (format!("{:?}", self.name).to_lowercase(), self.name.inputs());
         let problem = if self.inputs.len() != inputs {
             format!("{name} takes {}, not {}", ["one input", "two inputs"][inputs - 1], self.inputs.len())
-        } else if self.axis.is_some() && self.name == Name::Matmul {
+        } else if self.axis.is_some() && !self.name.takes_axis() {
             format!("{name} takes no --axis")
+        } else if (self.k.is_some() || self.indices.is_some()) && !matches!(self.name, Name::Topk | Name::Nearest) {
+            format!("{name} takes no -k or --indices")
+        } else if self.indices.as_ref() == Some(&self.output) {
+            "--indices and -o name the same file".into()
         } else {
             return Ok(());
         };
@@ -50,18 +51,17 @@ impl Arguments {
 }
 
 pub fn run(engine: &Engine, arguments: &Arguments, notes: &mut Vec<String>) -> Result<()> {
-    let Arguments { name, inputs, output, axis } = arguments;
-    output::check_writable(output)?;
+    let Arguments { name, inputs, output, axis, k, indices } = arguments;
+    indices.iter().chain([output]).try_for_each(|path| output::check_writable(path))?;
     let arrays = inputs.iter().map(|path| npy::read(path, notes)).collect::<Result<Vec<_>>>()?;
 
     let mut dtype = arrays.iter().map(|array| array.dtype).fold(arrays[0].dtype, array::promote);
-    if *name == Name::Mean && dtype.is_integer() {
+    if name.needs_floats() && dtype.is_integer() {
         dtype = DType::F64;
     }
-    if !engine.info().capabilities.supports(dtype) {
-        let narrow = array::narrower(dtype);
-        notes.push(format!("this device has no {dtype}, so the work and the result are in {narrow}"));
-        dtype = narrow;
+    if let Some(reason) = name.cannot_use(dtype, &engine.info().capabilities) {
+        dtype = array::narrower(dtype);
+        notes.push(format!("{reason}, so the work and the result are in {dtype}"));
     }
 
     let stream = &engine.stream()?.named("op");
@@ -69,12 +69,12 @@ pub fn run(engine: &Engine, arguments: &Arguments, notes: &mut Vec<String>) -> R
         array.convert(dtype).with_context(|| path.display().to_string())?.upload(stream)
     };
     let x = arrays.into_iter().zip(inputs).map(upload).collect::<Result<Vec<Tensor>>>()?;
-    let result = match name {
-        Name::Matmul => ops::matmul(stream, &x[0], &x[1]),
-        Name::Sum => ops::sum(stream, &x[0], *axis),
-        Name::Mean => ops::mean(stream, &x[0], *axis),
-        Name::Min => ops::min(stream, &x[0], *axis),
-        Name::Max => ops::max(stream, &x[0], *axis),
-    }?;
-    npy::write(output, &Array::download(stream, &result)?)
+    let (values, positions) = name.run(stream, &x, Options { axis: *axis, k: *k })?;
+
+    // NumPy's positions are int64.
+    let positions =
+        positions.map(|tensor| Array::download(stream, tensor.as_untyped())?.convert(DType::I64)).transpose()?;
+    let values = values.map(|tensor| Array::download(stream, &tensor)).transpose()?;
+    let results = values.iter().chain(&positions);
+    [output].into_iter().chain(indices).zip(results).try_for_each(|(path, array)| npy::write(path, array))
 }

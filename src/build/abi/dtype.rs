@@ -50,6 +50,17 @@ impl DType {
         matches!(self, Self::C32 | Self::C64)
     }
 
+    /// Whether this is a real floating-point type.
+    pub const fn is_float(self) -> bool {
+        !self.is_integer() && !self.is_complex()
+    }
+
+    /// The values of an integer type.
+    pub(crate) fn range(self) -> Option<std::ops::RangeInclusive<i128>> {
+        let count = 1_i128.checked_shl(8 * self.size() as u32).filter(|_| self.is_integer())?;
+        Some(if matches!(self, Self::U8 | Self::U32) { 0..=count - 1 } else { -count / 2..=count / 2 - 1 })
+    }
+
     pub(crate) fn parse(name: &str) -> Option<Self> {
         use DType::*;
         [U8, I32, U32, I64, F16, BF16, F32, F64, C32, C64].into_iter().find(|t| t.to_string() == name)

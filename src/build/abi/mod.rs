@@ -9,5 +9,5 @@ mod tier;
 pub mod wgsl;
 
 pub use dtype::DType;
-pub use signature::{Field, Language, ParamKind, Signature, is_identifier};
+pub use signature::{Field, Language, Param, ParamKind, Signature, is_identifier};
 pub use tier::Tier;

@@ -22,6 +22,8 @@ pub enum ParamKind {
 pub struct Param {
     pub name: String,
     pub kind: ParamKind,
+    /// The `N` of a buffer declared as `&[[T; N]]`, which shaders access in packets.
+    pub packet: Option<usize>,
 }
 
 /// The two layouts that an argument list has.
@@ -59,9 +61,14 @@ impl Signature {
             if !is_identifier(&name) || params.iter().any(|param| param.name == name) {
                 return Err(format!("argument `{item}` needs a name of its own"));
             }
-            let kind =
-                parse_kind(kind.trim(), constants).ok_or_else(|| format!("argument `{item}` has an unknown type"))?;
-            params.push(Param { name, kind });
+            let (kind, packet) = match split_packet(kind.trim(), constants) {
+                Some((plain, width)) => {
+                    (parse_kind(&plain, constants).filter(|kind| has_packets(*kind, width)), Some(width))
+                }
+                None => (parse_kind(kind.trim(), constants), None),
+            };
+            let kind = kind.ok_or_else(|| format!("argument `{item}` has an unknown type"))?;
+            params.push(Param { name, kind, packet });
         }
         Ok(Self { params, variant_types: constants.iter().filter_map(|(_, value)| DType::parse(value)).collect() })
     }
@@ -108,11 +115,24 @@ pub fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
+/// `&[T]` and `N`, from `&[[T; N]]`.
+fn split_packet(text: &str, constants: &[(&str, &str)]) -> Option<(String, usize)> {
+    let (reference, rest) = text.split_once("[[")?;
+    let (element, width) = rest.strip_suffix("]]")?.split_once(';')?;
+    Some((format!("{reference}[{element}]"), substitute(width, constants).parse().ok()?))
+}
+
+fn has_packets(kind: ParamKind, width: usize) -> bool {
+    matches!(kind, ParamKind::Buffer { element: Some(element), .. }
+        if width == 1 || [4, 8, 16].contains(&width.saturating_mul(element.size())))
+}
+
+fn substitute<'a>(name: &'a str, constants: &[(&str, &'a str)]) -> &'a str {
+    constants.iter().find(|(key, _)| *key == name.trim()).map_or(name.trim(), |(_, value)| value)
+}
+
 fn parse_kind(text: &str, constants: &[(&str, &str)]) -> Option<ParamKind> {
-    let resolve = |name: &str| {
-        let name = name.trim();
-        DType::parse(constants.iter().find(|(key, _)| *key == name).map_or(name, |(_, value)| value))
-    };
+    let resolve = |name: &str| DType::parse(substitute(name, constants));
     if let Some(target) = text.strip_prefix('&') {
         let writes = target.starts_with("mut ");
         let target = target.trim_start_matches("mut ").trim();
@@ -153,7 +173,7 @@ mod tests {
 
     #[test]
     fn refuses_malformed_lists() {
-        for text in ["x", "x: &[T]", "x: f16", "x: u32, x: u32", "1x: u32", "n: [usize; 0]"] {
+        for text in ["x", "x: &[T]", "x: f16", "x: u32, x: u32", "1x: u32", "n: [usize; 0]", "x: &[[f32; 3]]"] {
             assert!(Signature::parse(text, &[]).is_err(), "{text}");
         }
     }

@@ -8,10 +8,12 @@ const MAGIC: u32 = 0x0723_0203;
 const HEADER_WORDS: usize = 5;
 const OP_ENTRY_POINT: u32 = 15;
 const OP_EXECUTION_MODE: u32 = 16;
+const OP_CAPABILITY: u32 = 17;
 const OP_TYPE_STRUCT: u32 = 30;
 const OP_TYPE_POINTER: u32 = 32;
 const OP_DECORATE: u32 = 71;
 const OP_MEMBER_DECORATE: u32 = 72;
+const CAPABILITY_COOPERATIVE_MATRIX: u32 = 6022;
 const MODE_LOCAL_SIZE: u32 = 17;
 const DECORATION_BINDING: u32 = 33;
 const DECORATION_DESCRIPTOR_SET: u32 = 34;
@@ -26,6 +28,12 @@ pub fn words(bytes: &[u8]) -> Result<Vec<u32>, String> {
         return Err("not a little-endian SPIR-V module".into());
     }
     Ok(words)
+}
+
+pub fn needs_cooperative_matrices(words: &[u32]) -> bool {
+    // A module opens with its capabilities, each an instruction of two words.
+    let mut capabilities = words[HEADER_WORDS..].chunks_exact(2).take_while(|pair| pair[0] == 2 << 16 | OP_CAPABILITY);
+    capabilities.any(|pair| pair[1] == CAPABILITY_COOPERATIVE_MATRIX)
 }
 
 /// Checks the module's interface, and returns the threads in its workgroup.

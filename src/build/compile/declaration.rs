@@ -35,7 +35,7 @@ impl Declaration {
             |text: &'a str| text.lines().filter_map(|line| line.trim().strip_prefix("//@")).collect::<Vec<_>>();
         let declaring: Vec<_> = sources.map(directives).filter(|lines| !lines.is_empty()).collect();
         let [lines] = &declaring[..] else {
-            return Err("exactly one of its .cu and .wgsl files must have the `//@ args` lines".into());
+            return Err("exactly one of its source files must have the `//@ args` lines".into());
         };
 
         let (mut args, mut threads, mut tiers) = (Vec::new(), None, vec![Tier::Sm50]);

@@ -2,7 +2,9 @@
 
 mod cuda_prelude;
 mod declaration;
+mod glslc;
 mod nvcc;
+mod outputs;
 mod rust;
 mod shaders;
 mod source;
@@ -28,6 +30,7 @@ type Result<T> = std::result::Result<T, String>;
 pub struct Kernels {
     folders: Vec<PathBuf>,
     ptx_cache: Option<PathBuf>,
+    spirv_cache: Option<PathBuf>,
     out_dir: Option<PathBuf>,
     skip_cuda: bool,
 }
@@ -49,6 +52,7 @@ impl std::error::Error for BuildError {}
 struct Twins {
     cuda: Option<PathBuf>,
     wgsl: Option<PathBuf>,
+    glsl: Option<PathBuf>,
     spirv: Option<PathBuf>,
 }
 
@@ -58,8 +62,8 @@ impl Kernels {
         Self::default()
     }
 
-    /// Adds every `.cu`, `.wgsl` and `.spv` file directly in `folder`. Files with the same stem are
-    /// one kernel.
+    /// Adds every `.cu`, `.wgsl`, `.comp` (GLSL) and `.spv` file directly in `folder`. Files with the
+    /// same stem are one kernel.
     pub fn folder(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folders.push(folder.into());
         self
@@ -69,6 +73,12 @@ impl Kernels {
     /// unchanged. A crate that ships it builds without nvcc.
     pub fn ptx_cache(mut self, folder: impl Into<PathBuf>) -> Self {
         self.ptx_cache = Some(folder.into());
+        self
+    }
+
+    /// As [`ptx_cache`](Self::ptx_cache), for `$OUT_DIR/spv` and glslc.
+    pub fn spirv_cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.spirv_cache = Some(folder.into());
         self
     }
 
@@ -101,17 +111,26 @@ impl Kernels {
         let out_dir = self.out_dir.clone().or_else(|| env::var_os("OUT_DIR").map(PathBuf::from));
         let out_dir = absolute(&out_dir.ok_or("OUT_DIR is not set: call this from a build script")?)?;
         let mut ptx = nvcc::PtxBuild::new(&out_dir, self.ptx_cache.as_deref());
+        let mut modules = outputs::Outputs::new(out_dir.join("spv"), self.spirv_cache.as_deref());
         let mut code = String::new();
         let mut names = Vec::new();
         for (name, twins) in self.find()? {
             let mut build = || {
                 let cuda = twins.cuda.as_deref().map(source::Source::read).transpose()?;
                 let wgsl = twins.wgsl.as_deref().map(source::Source::read).transpose()?;
-                let declaration = Declaration::parse(&name, cuda.iter().chain(&wgsl).map(|source| source.text()))?;
+                let glsl = twins.glsl.as_deref().map(source::Source::read).transpose()?;
+                let sources = cuda.iter().chain(&wgsl).chain(&glsl);
+                let declaration = Declaration::parse(&name, sources.map(|source| source.text()))?;
+                let spirv = match (glsl, &twins.spirv, &declaration.variants[..]) {
+                    (None, None, _) => Vec::new(),
+                    (Some(source), None, _) => glslc::compile(&mut modules, &source, &declaration)?,
+                    (None, Some(path), [variant]) => vec![shaders::check_spirv(path, variant, declaration.threads)?],
+                    _ => return Err("a kernel with a .spv file can have neither variants nor a .comp file".into()),
+                };
                 let forms = rust::Forms {
                     ptx: cuda.filter(|_| !self.skip_cuda).map(|source| ptx.add(&source, &declaration)).transpose()?,
                     wgsl: wgsl.map(|source| shaders::check_wgsl(&source, &declaration)).transpose()?,
-                    spirv: twins.spirv.as_deref().map(|path| shaders::check_spirv(path, &declaration)).transpose()?,
+                    spirv,
                 };
                 Ok(rust::kernel(&declaration, &forms))
             };
@@ -119,6 +138,7 @@ impl Kernels {
             names.push(name);
         }
         ptx.finish()?;
+        modules.prune()?;
         write(&out_dir.join("kernels.rs"), code + &rust::list(&names))
     }
 
@@ -130,7 +150,7 @@ impl Kernels {
                 let path = entry.map_err(at(folder))?.path();
                 let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
                 // Editors and macOS leave hidden files with a source's ending beside it.
-                let Some((stem, kind @ ("cu" | "wgsl" | "spv"))) =
+                let Some((stem, kind @ ("cu" | "wgsl" | "comp" | "spv"))) =
                     file.rsplit_once('.').filter(|_| !file.starts_with('.'))
                 else {
                     continue;
@@ -139,6 +159,7 @@ impl Kernels {
                 let slot = match kind {
                     "cu" => &mut twins.cuda,
                     "wgsl" => &mut twins.wgsl,
+                    "comp" => &mut twins.glsl,
                     _ => &mut twins.spirv,
                 };
                 if slot.replace(path).is_some() {

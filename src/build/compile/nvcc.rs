@@ -1,30 +1,24 @@
-//! Gathers each variant's PTX in `$OUT_DIR/ptx`: from the cache where it matches, else from nvcc.
-//!
-//! A kernel's folder is named by a hash of all that goes into it, so a stale entry is never found.
+//! Compiles each variant of a CUDA kernel to PTX at each of its tiers, unless the cache has it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-use sha2::{Digest, Sha256};
-
 use super::declaration::Declaration;
+use super::outputs::{Outputs, publish};
 use super::source::Source;
-use super::{Result, at, cuda_prelude, watch, write};
+use super::{Result, at, cuda_prelude, write};
 use crate::build::abi::{Signature, Tier, ptx};
 
 const FLAGS: [&str; 4] = ["--ptx", "--std=c++17", "-O3", "-Wno-deprecated-gpu-targets"];
-const REBUILD: &str = "WARPLINE_REBUILD_PTX";
 
 /// For each variant, its zlib-compressed PTX at each tier.
 pub type PtxFiles = Vec<Vec<(Tier, PathBuf)>>;
 
 pub struct PtxBuild {
     out_dir: PathBuf,
-    cache: Option<PathBuf>,
-    rebuild: bool,
-    folders: Vec<PathBuf>,
+    outputs: Outputs,
     jobs: Vec<Job>,
 }
 
@@ -39,71 +33,42 @@ struct Job {
 
 impl PtxBuild {
     pub fn new(out_dir: &Path, cache: Option<&Path>) -> Self {
-        println!("cargo:rerun-if-env-changed={REBUILD}");
-        cache.filter(|cache| cache.exists()).inspect(|cache| watch(cache));
-        let rebuild = env::var_os(REBUILD).is_some_and(|value| value == "1");
-        Self {
-            out_dir: out_dir.to_owned(),
-            cache: cache.map(Path::to_owned),
-            rebuild,
-            folders: Vec::new(),
-            jobs: Vec::new(),
-        }
+        Self { out_dir: out_dir.to_owned(), outputs: Outputs::new(out_dir.join("ptx"), cache), jobs: Vec::new() }
     }
 
     /// Names the files that will hold this kernel's PTX once `finish` has run.
     pub fn add(&mut self, source: &Source, declaration: &Declaration) -> Result<PtxFiles> {
         let preludes: Vec<String> =
             declaration.variants.iter().map(|variant| cuda_prelude::generate(variant, declaration.threads)).collect();
-        let mut hash = Sha256::new_with_prefix(FLAGS.join(" "));
-        source.files.iter().map(|(_, text)| text).chain(&preludes).for_each(|text| hash.update(text));
-        let folder = format!("{}-{:.16}", declaration.name, format!("{:x}", hash.finalize()));
-        let out_folder = self.out_dir.join("ptx").join(&folder);
+        let entry = self.outputs.entry(&declaration.name, &FLAGS, source, &preludes);
 
         let mut files = Vec::new();
         for (variant, prelude) in declaration.variants.iter().zip(preludes) {
             let mut tiers = Vec::new();
             for &tier in &declaration.tiers {
-                let file = format!("{}.{tier}.ptx.z", variant.name);
-                let output = out_folder.join(&file);
-                let cached =
-                    self.cache.as_ref().map(|cache| cache.join(&folder).join(&file)).filter(|path| path.exists());
-                match cached {
-                    Some(cached) if !self.rebuild => write(&output, fs::read(&cached).map_err(at(&cached))?)?,
-                    None if !self.rebuild && output.exists() => {}
-                    _ => self.jobs.push(Job {
+                let (output, is_missing) = self.outputs.place(&entry.join(format!("{}.{tier}.ptx.z", variant.name)))?;
+                if is_missing {
+                    self.jobs.push(Job {
                         source: source.path().to_owned(),
                         entry: variant.name.clone(),
                         prelude: prelude.clone(),
                         signature: variant.signature.clone(),
                         tier,
                         output: output.clone(),
-                    }),
+                    });
                 }
                 tiers.push((tier, output));
             }
             files.push(tiers);
         }
-        self.folders.push(out_folder);
         Ok(files)
     }
 
     /// Compiles what the cache lacked, and removes what earlier builds left behind.
     pub fn finish(self) -> Result<()> {
-        for entry in fs::read_dir(self.out_dir.join("ptx")).into_iter().flatten().flatten() {
-            let path = entry.path();
-            if !self.folders.contains(&path) {
-                fs::remove_dir_all(&path).map_err(at(&path))?;
-            }
-        }
+        self.outputs.prune()?;
         let Some(first) = self.jobs.first() else { return Ok(()) };
-        let nvcc = Nvcc::find().map_err(|error| {
-            let why = if self.rebuild { format!("{REBUILD} is set") } else { "no cached PTX matches it".into() };
-            format!(
-                "{} needs nvcc, because {why}. Put nvcc on PATH or name it in NVCC ({error})",
-                first.source.display()
-            )
-        })?;
+        let nvcc = Nvcc::find().map_err(|error| self.outputs.needs(&first.source, "nvcc", &error))?;
 
         let workers = env::var("NUM_JOBS").ok().and_then(|jobs| jobs.parse().ok()).unwrap_or(1);
         let queue = Mutex::new(self.jobs.iter());
@@ -152,9 +117,6 @@ impl Nvcc {
 
         let text = fs::read_to_string(&plain).map_err(at(&plain))?;
         ptx::parameters(&text, &job.entry, &job.signature).map_err(at(&job.source))?;
-        // Renamed into place, so that an interrupted build leaves no half file to be trusted later.
-        let partial = job.output.with_extension("partial");
-        write(&partial, miniz_oxide::deflate::compress_to_vec_zlib(text.as_bytes(), 9))?;
-        fs::rename(&partial, &job.output).map_err(at(&job.output))
+        publish(&job.output, &miniz_oxide::deflate::compress_to_vec_zlib(text.as_bytes(), 9))
     }
 }

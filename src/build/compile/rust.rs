@@ -10,7 +10,8 @@ use crate::build::abi::{DType, ParamKind};
 pub struct Forms {
     pub ptx: Option<PtxFiles>,
     pub wgsl: Option<String>,
-    pub spirv: Option<PathBuf>,
+    /// One module for each variant, or none.
+    pub spirv: Vec<PathBuf>,
 }
 
 /// A struct with a field for each argument and each numeric variant constant. Variants that differ
@@ -119,7 +120,7 @@ fn embedded(declaration: &Declaration, forms: &Forms, index: usize) -> String {
     let tiers = forms.ptx.iter().flat_map(|files| &files[index]);
     let ptx: String =
         tiers.map(|(tier, path)| format!("(::warpline::Tier::{tier:?}, include_bytes!({path:?})), ")).collect();
-    let spirv = forms.spirv.as_ref().map_or("None".into(), |path| format!("Some(include_bytes!({path:?}))"));
+    let spirv = forms.spirv.get(index).map_or("None".into(), |path| format!("Some(include_bytes!({path:?}))"));
     let (name, args, constants, threads) = (&variant.name, &declaration.args, variant.constants(), declaration.threads);
     format!(
         "            // SAFETY: the build script checked each form against the declaration.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
-use super::declaration::Declaration;
+use super::declaration::{Declaration, Variant};
 use super::source::{Source, included};
 use super::{Result, absolute, at};
 use crate::build::abi::{Signature, spirv, wgsl};
@@ -48,13 +48,10 @@ fn check_interface(module: &naga::Module, signature: &Signature, target: wgsl::T
 }
 
 /// Checks a module's interface, and returns its full path.
-pub fn check_spirv(path: &Path, declaration: &Declaration) -> Result<PathBuf> {
-    let [variant] = &declaration.variants[..] else {
-        return Err("a kernel with a SPIR-V form cannot have variants".into());
-    };
+pub fn check_spirv(path: &Path, variant: &Variant, declared: Option<u32>) -> Result<PathBuf> {
     let words = spirv::words(&fs::read(path).map_err(at(path))?).map_err(at(path))?;
     let threads = spirv::check(&words, &variant.signature).map_err(at(path))?;
-    if let Some(declared) = declaration.threads.filter(|&declared| declared != threads) {
+    if let Some(declared) = declared.filter(|&declared| declared != threads) {
         return Err(format!("{} has {threads} threads a block, but {declared} are declared", path.display()));
     }
     absolute(path)

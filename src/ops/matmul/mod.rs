@@ -1,7 +1,13 @@
 //! The matrix product.
 
+mod epilogue;
+mod mma;
+pub(super) mod operands;
+mod split_k;
 mod tiled;
-mod wgmma;
+pub(super) mod wgmma;
+
+pub use epilogue::Epilogue;
 
 use super::check_operand;
 use crate::error::{Error, Result, require};
@@ -11,7 +17,7 @@ use crate::runtime::{Stream, Tensor, Work};
 /// The matrix product, as `numpy.matmul` has it: the last two axes are matrices, the others are
 /// batches that broadcast, and a vector counts as one row of `a` or one column of `b`.
 ///
-/// Transposed views cost nothing. On Hopper, `f16` and `bf16` run on the tensor cores; there, an
+/// Transposed views cost nothing. Half types run on the tensor cores where there are any; there, an
 /// operand or a result whose rows are not a multiple of 16 bytes goes through scratch of its size.
 ///
 /// ```
@@ -23,10 +29,26 @@ use crate::runtime::{Stream, Tensor, Work};
 /// # Ok::<(), warpline::Error>(())
 /// ```
 pub fn matmul<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>) -> Result<Tensor<T>> {
-    multiply(stream, a.as_untyped(), b.as_untyped()).map(Tensor::cast)
+    matmul_fused(stream, a, b, Epilogue::new())
 }
 
-fn multiply(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+/// `activation(a @ b + bias) + residual`, rounded once. On tensor cores it is all one kernel.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (x, bias) = (stream.upload(&[1.0_f32, 2.0], [1, 2])?, stream.upload(&[-9.0, 1.0], [2])?);
+/// let weights = stream.upload(&[1.0, 1.0, 2.0, 2.0], [2, 2])?;
+/// let layer = ops::Epilogue::new().bias(&bias).activation(ops::Activation::Relu);
+/// let y = ops::matmul_fused(&stream, &x, &weights.t(), layer)?;
+/// assert_eq!(stream.download(&y).wait()?, [0.0, 7.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub fn matmul_fused<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>, epilogue: Epilogue<'_, T>) -> Result<Tensor<T>> {
+    multiply(stream, a.as_untyped(), b.as_untyped(), epilogue.untyped()).map(Tensor::cast)
+}
+
+fn multiply(stream: &Stream, a: &Tensor, b: &Tensor, epilogue: Epilogue<'_>) -> Result<Tensor> {
     check_operand(stream, a)?;
     check_operand(stream, b)?;
     require!(a.dtype() == b.dtype(), "cannot multiply {} by {}", a.dtype(), b.dtype());
@@ -46,6 +68,7 @@ fn multiply(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let batch = broadcast_shapes(&a_batch, &b_batch).ok_or_else(|| mismatch("the batches do not broadcast"))?;
     let shape: Dims = batch.iter().copied().chain(m).chain(n).collect();
     let results = element_count(&shape)?;
+    epilogue.check(stream, a, &shape, n.unwrap_or(1))?;
 
     let bytes = (a.bytes() as u64).saturating_add((b.bytes() + results * a.dtype().size()) as u64);
     let flops = (results as u64).saturating_mul(k as u64 * if a.dtype().is_complex() { 8 } else { 2 });
@@ -61,13 +84,42 @@ fn multiply(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         (a, b) = (a.view(tall), b.slice(0, ..1)?);
     }
 
-    let sizes = Sizes { batches: a.shape()[0], m: a.shape()[1], n: b.shape()[1], k };
-    let product = match wgmma::Plan::new(stream.capabilities(), a.dtype(), sizes) {
-        Some(plan) => plan.run(stream, &a, &b)?,
-        None => tiled::run(stream, &a, &b)?,
-    };
-    Ok(product.view(Layout::contiguous(&shape)))
+    let mut c = stream.output(a.dtype(), &[a.shape()[0], a.shape()[1], b.shape()[1]])?;
+    let bias = epilogue.bias.map(|bias| stream.contiguous(bias)).transpose()?;
+    let dense = |residual: &Tensor| stream.contiguous(&residual.broadcast(&shape)?)?.reshape(c.shape());
+    let residual = epilogue.residual.map(dense).transpose()?;
+    let epilogue = Epilogue { bias: bias.as_ref(), residual: residual.as_ref(), ..epilogue };
+    match split_k::plan(stream.capabilities(), a.dtype(), Sizes::of(a.layout(), b.layout())) {
+        Some(depth) => split_k::run(stream, depth, &a, &b, &epilogue, &mut c),
+        None => multiply_into(stream, &a, &b, &epilogue, &mut c),
+    }?;
+    Ok(c.view(Layout::contiguous(&shape)))
 }
+
+/// Multiplies `[batches, m, k]` by `[batches, n, k]`, into a contiguous `c` of their type or of its
+/// accumulator's. The epilogue's tensors are contiguous, and its residual has the shape of `c`.
+pub(super) fn multiply_into(
+    stream: &Stream,
+    a: &Tensor,
+    b: &Tensor,
+    epilogue: &Epilogue<'_>,
+    c: &mut Tensor,
+) -> Result<()> {
+    let (device, sizes) = (stream.capabilities(), Sizes::of(a.layout(), b.layout()));
+    if (sizes.m * sizes.n).saturating_mul(sizes.k) >= MIN_TENSOR_CORE_VOLUME {
+        let suits_wgmma = c.dtype() == a.dtype() && epilogue.has_aligned_rows(sizes.n);
+        if let Some(plan) = wgmma::Plan::new(device, a.dtype(), sizes).filter(|_| suits_wgmma) {
+            return plan.run(stream, a, b, epilogue, c);
+        }
+        if let Some(plan) = mma::Plan::new(device, a.dtype(), a.layout(), b.layout()) {
+            return plan.run(stream, a, b, epilogue, c);
+        }
+    }
+    tiled::run(stream, a, b, epilogue, c)
+}
+
+/// Below this many multiplications a matrix, most of a tensor core's tile would be empty.
+const MIN_TENSOR_CORE_VOLUME: usize = 32 * 32 * 32;
 
 #[derive(Clone, Copy, Debug)]
 struct Sizes {
@@ -75,6 +127,12 @@ struct Sizes {
     m: usize,
     n: usize,
     k: usize,
+}
+
+impl Sizes {
+    fn of(a: &Layout, b: &Layout) -> Self {
+        Self { batches: a.shape[0], m: a.shape[1], n: b.shape[1], k: a.shape[2] }
+    }
 }
 
 /// An operand as `[batches, rows, k]`, copied only if its batch axes do not merge into one.

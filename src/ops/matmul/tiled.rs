@@ -1,10 +1,10 @@
 //! The register-tiled product, which serves every type on every device.
 
-use super::Sizes;
+use super::{Epilogue, Sizes};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::DType;
 use crate::error::Result;
-use crate::ops::{accumulator, reduce};
+use crate::ops::accumulator;
 use crate::runtime::kernels::MatmulTiled;
 use crate::runtime::layout::{Layout, span};
 use crate::runtime::split::{self, Piece};
@@ -29,7 +29,7 @@ fn iterations_per_k(side: usize) -> usize {
 
 impl Plan {
     fn new(device: &Capabilities, dtype: DType, a: &Layout, b: &Layout) -> Self {
-        let Sizes { batches, m, n, k } = sizes(a, b);
+        let Sizes { batches, m, n, k } = Sizes::of(a, b);
         let spans = |extents: &[usize]| {
             let [batches, rows, columns, k] = [0, 1, 2, 3].map(|axis| extents[axis]);
             let written = span(&[batches, rows, columns], &[m * n, n, 1]) * accumulator(dtype).size();
@@ -61,25 +61,28 @@ impl Plan {
     }
 }
 
-fn sizes(a: &Layout, b: &Layout) -> Sizes {
-    Sizes { batches: a.shape[0], m: a.shape[1], n: b.shape[1], k: a.shape[2] }
-}
-
 fn blocks(batches: usize, m: usize, n: usize, side: usize) -> usize {
     batches * m.div_ceil(side * THREADS_ACROSS) * n.div_ceil(side * THREADS_ACROSS)
 }
 
-/// Multiplies `[batches, m, k]` by `[batches, n, k]`.
-pub fn run(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let dtype = a.dtype();
-    let Plan { side, pieces, accumulates } = Plan::new(stream.capabilities(), dtype, a.layout(), b.layout());
-    let mut c = stream
-        .output(if accumulates { accumulator(dtype) } else { dtype }, &[a.shape()[0], a.shape()[1], b.shape()[1]])?;
-    for piece in &pieces {
+pub fn run(stream: &Stream, a: &Tensor, b: &Tensor, epilogue: &Epilogue<'_>, c: &mut Tensor) -> Result<()> {
+    let plan = Plan::new(stream.capabilities(), a.dtype(), a.layout(), b.layout());
+    if epilogue.is_empty() && (!plan.accumulates || c.dtype() == accumulator(a.dtype())) {
+        return launch(stream, &plan, a, b, c);
+    }
+    // Beside this kernel's arithmetic, a pass over the results costs little.
+    let mut sums = stream.output(accumulator(a.dtype()), c.shape())?;
+    launch(stream, &plan, a, b, &mut sums)?;
+    epilogue.apply(stream, &sums, c)
+}
+
+fn launch(stream: &Stream, plan: &Plan, a: &Tensor, b: &Tensor, c: &mut Tensor) -> Result<()> {
+    let Plan { side, ref pieces, .. } = *plan;
+    for piece in pieces {
         let [batch, rows, columns, depth] = [0, 1, 2, 3].map(|axis| &piece[axis]);
         let (a, b) =
             (&a.view(a.layout().window([batch, rows, depth])), &b.view(b.layout().window([batch, columns, depth])));
-        let Sizes { batches, m, n, k } = sizes(a.layout(), b.layout());
+        let Sizes { batches, m, n, k } = Sizes::of(a.layout(), b.layout());
         let [a_strides, b_strides] = &[a, b].map(|operand| [0, 1, 2].map(|axis| operand.strides()[axis]));
         let (c_strides, accumulate) = (&[c.strides()[0], c.strides()[1]], (depth.start > 0).into());
         c.with_layout(c.layout().window([batch, rows, columns]), |c| {
@@ -89,7 +92,7 @@ pub fn run(stream: &Stream, a: &Tensor, b: &Tensor) -> Result<Tensor> {
             unsafe { kernel.launch(stream, Grid::blocks(blocks(batches, m, n, side))) }
         })?;
     }
-    if c.dtype() == dtype { Ok(c) } else { reduce::narrow(stream, &c, dtype) }
+    Ok(())
 }
 
 #[cfg(test)]

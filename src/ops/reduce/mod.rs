@@ -6,15 +6,14 @@ use plan::Pass;
 
 use super::check_operand;
 use crate::backend::Grid;
-use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
 use crate::runtime::kernels::Reduce;
-use crate::runtime::layout::{Dims, Layout, collapse};
+use crate::runtime::layout::{Dims, Layout};
 use crate::runtime::{Stream, Tensor, Work};
 
 /// In the kernel's order.
 #[derive(Clone, Copy, PartialEq)]
-enum Op {
+pub(super) enum Op {
     Sum,
     Mean,
     Min,
@@ -84,22 +83,28 @@ fn reduce(stream: &Stream, name: &'static str, op: Op, x: &Tensor, axis: Option<
     }
 }
 
-/// A contiguous `f32` tensor rounded to a half type: a sum over nothing but each element.
-pub(super) fn narrow(stream: &Stream, x: &Tensor, dtype: DType) -> Result<Tensor> {
-    let input = x.reshape([1, x.len(), 1])?;
-    run(
-        stream,
-        &Pass::plan(stream.capabilities(), input.layout(), x.dtype().size()),
-        Op::Sum,
-        1,
-        &input,
-        stream.output(dtype, x.shape())?,
-    )
+/// The sums of each `chunk` of `[outer, inner, len]`, in the accumulator's type.
+pub(super) fn chunk_sums(stream: &Stream, x: &Tensor, chunk: usize) -> Result<Tensor> {
+    let pass = Pass::plan(stream.capabilities(), x.layout(), x.dtype().size()).with_chunk(x.layout(), chunk);
+    let sums = stream.output(super::accumulator(x.dtype()), &pass.dense_output(x.layout()).shape)?;
+    run(stream, &pass, Op::Sum, 1, x, sums)
+}
+
+/// Reduces each `group` of a matrix's columns, the last perhaps short, to one column of `output`.
+pub(super) fn by_groups(stream: &Stream, op: Op, x: &Tensor, group: usize, output: &mut Tensor) -> Result<()> {
+    let (rows, whole, rest) = (x.shape()[0], x.shape()[1] / group, x.shape()[1] % group);
+    for (first, groups, len) in [(0, whole, group), (whole, 1, rest)].into_iter().filter(|part| part.1 * part.2 > 0) {
+        let input = x.slice(1, first * group..first * group + groups * len)?.reshape([rows, groups, len])?;
+        let pass = Pass::plan(stream.capabilities(), input.layout(), x.dtype().size()).with_chunk(input.layout(), len);
+        let layout = Layout::new(&[rows, groups, 1], &[output.strides()[0], 1, 1], output.layout().offset + first);
+        launch(stream, &pass, op, 1, &input, output, layout)?;
+    }
+    Ok(())
 }
 
 /// `x` as `[outer, inner, len]`, copied only if no strides can say it. With no `axis`, the other two
 /// are still to be reduced.
-fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Tensor> {
+pub(super) fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Tensor> {
     if x.is_contiguous() {
         let count = |axes: &[usize]| axes.iter().product::<usize>();
         let [outer, len, inner] = axis.map_or([1, x.len(), 1], |axis| {
@@ -112,11 +117,11 @@ fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Ten
         return Ok(x.view(layout));
     }
     let arrange = |layout: &Layout| {
-        let mut axes: Dims = (0..layout.rank()).filter(|&other| Some(other) != axis).collect();
-        if axis.is_none() {
-            axes.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
-        }
-        let [mut arranged] = collapse([&layout.select(axes)]);
+        let axes = match axis {
+            Some(axis) => (0..layout.rank()).filter(|&other| other != axis).collect(),
+            None => layout.memory_order(),
+        };
+        let mut arranged = layout.select(axes).collapsed();
         if let Some(axis) = axis {
             arranged.shape.push(layout.shape[axis]);
             arranged.strides.push(layout.strides[axis]);
@@ -135,7 +140,20 @@ fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Ten
 
 /// Fills `output`, whose elements are `[outer, inner, chunks]` in any contiguous shape.
 fn run(stream: &Stream, pass: &Pass, op: Op, count: usize, input: &Tensor, mut output: Tensor) -> Result<Tensor> {
-    let pieces = pass.pieces(stream.capabilities(), input.layout(), input.dtype().size(), output.dtype().size());
+    launch(stream, pass, op, count, input, &mut output, pass.dense_output(input.layout())).map(|()| output)
+}
+
+fn launch(
+    stream: &Stream,
+    pass: &Pass,
+    op: Op,
+    count: usize,
+    input: &Tensor,
+    output: &mut Tensor,
+    layout: Layout,
+) -> Result<()> {
+    let pieces =
+        pass.pieces(stream.capabilities(), input.layout(), input.dtype().size(), layout, output.dtype().size());
     for (from, to) in pieces {
         let ([outer, inner, len], chunks) = ([0, 1, 2].map(|axis| from.shape[axis]), to.shape[2]);
         let (input_strides, output_strides) =
@@ -163,5 +181,5 @@ fn run(stream: &Stream, pass: &Pass, op: Op, count: usize, input: &Tensor, mut o
             unsafe { kernel.launch(stream, Grid::blocks(pass.blocks(outer * inner, chunks))) }
         })?;
     }
-    Ok(output)
+    Ok(())
 }

@@ -52,6 +52,16 @@ impl Pass {
         Self { lanes, adjacent, chunk, chunks: len.div_ceil(chunk).max(1) }
     }
 
+    /// The same, with chunks of another length.
+    pub fn with_chunk(self, input: &Layout, chunk: usize) -> Self {
+        Self { chunk, chunks: input.shape[2].div_ceil(chunk), ..self }
+    }
+
+    /// The results, with no gaps.
+    pub fn dense_output(&self, input: &Layout) -> Layout {
+        Layout::contiguous(&[input.shape[0], input.shape[1], self.chunks])
+    }
+
     pub fn blocks(&self, outputs: usize, chunks: usize) -> usize {
         outputs.div_ceil(THREADS / self.lanes) * chunks
     }
@@ -62,9 +72,10 @@ impl Pass {
         device: &Capabilities,
         input: &Layout,
         input_bytes: usize,
+        output: Layout,
         output_bytes: usize,
     ) -> impl Iterator<Item = (Layout, Layout)> {
-        let (output, len) = (Layout::contiguous(&[input.shape[0], input.shape[1], self.chunks]), input.shape[2]);
+        let len = input.shape[2];
         let spans = |extents: &[usize]| {
             let read = [extents[0], extents[1], (extents[2] * self.chunk).min(len)];
             [span(&read, &input.strides) * input_bytes, span(extents, &output.strides) * output_bytes]
@@ -97,7 +108,7 @@ mod tests {
             let pass = Pass::plan(&device, &input, 8);
             assert!(pass.chunk.div_ceil(pass.lanes) < device.loop_budget.unwrap());
             let mut read = 0;
-            for (from, to) in pass.pieces(&device, &input, 8, 8) {
+            for (from, to) in pass.pieces(&device, &input, 8, pass.dense_output(&input), 8) {
                 assert!(from.span().max(to.span()) * 8 <= device.max_binding_bytes);
                 read += from.len();
             }

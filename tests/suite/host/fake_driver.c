@@ -91,6 +91,13 @@ static int jit(const char* ptx, long target) {
   if (target % 0x10000 > setting("FAKE_NEWEST_TARGET", 121)) return INVALID_VALUE;
   if (target && target % 0x10000 != capability()) return NO_BINARY;
   if (tier > capability() || (*suffix == 'a' && (capability() != 90 || (target && target != TARGET_90A)))) return NO_BINARY;
+  if (getenv("FAKE_KEEP_PTX")) {
+    static int kept;
+    char name[32];
+    sprintf(name, "%d.ptx", kept++);
+    FILE* file = fopen(name, "w");
+    fputs(ptx, file), fclose(file);
+  }
   printf("jit %ld%s %ld\n", tier, *suffix == 'a' ? "a" : "", target);
   return OK;
 }

@@ -22,10 +22,10 @@ cases![
     a_sticky_fault_reaches_waiters_and_health,
 ];
 
-struct Driver(TempDir);
+pub struct Driver(TempDir);
 
 impl Driver {
-    fn build(flags: &[&str]) -> Outcome<Self> {
+    pub fn build(flags: &[&str]) -> Outcome<Self> {
         skip_unless(cfg!(target_os = "linux"), "the fake driver is for Linux")?;
         let (folder, triple) = (tempfile::tempdir()?, super::triple());
         fs::write(folder.path().join("fake.c"), include_str!("fake_driver.c"))?;
@@ -37,7 +37,7 @@ impl Driver {
     }
 
     /// Puts this driver first, with `settings` such as `FAKE_INIT=34`.
-    fn under(&self, mut command: Command, settings: &str) -> Command {
+    pub fn under(&self, mut command: Command, settings: &str) -> Command {
         let others = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
         command.env("LD_LIBRARY_PATH", format!("{}:{others}", self.0.path().display()));
         command.env_remove("CUDA_VISIBLE_DEVICES").envs(settings.split(' ').filter_map(|pair| pair.split_once('=')));
@@ -64,6 +64,8 @@ pub fn work() {
             let product = ops::matmul(stream, &stream.zeros::<T>([m, k])?, &stream.zeros([n, k])?.t())?;
             let (mut graph, ()) = Graph::record(engine, |graph| ops::sum(graph.stream(), &product, 0).map(drop))?;
             graph.replay(stream)?;
+            ops::softmax(stream, &ops::sort(stream, &ops::cumsum(stream, &product, 0)?, None)?, 0)?;
+            ops::top_k(stream, &ops::activate(stream, ops::Activation::Gelu, &product)?, 2)?;
             stream.download(&product.slice(1, ..1)?).wait()?;
         }
         Ok(())
@@ -104,6 +106,8 @@ fn each_capability_gets_its_tier_and_target(target: &Target) -> Outcome {
         let log = driver.work(target, &settings)?;
         assert_eq!(jit_column(&log, 2), [jit_target].into(), "{settings}");
         assert_eq!(log.contains("launch matmul_wgmma"), tier == "90a", "{settings}");
+        assert_eq!(log.contains("launch matmul_mma_f16"), tier == "75" || tier == "80", "{settings}");
+        assert_eq!(log.contains("launch matmul_mma_bf16"), tier == "80", "{settings}");
         let report = succeed(driver.under(warpline(), &settings).args(["info", "--json"]))?;
         let report = serde_json::Deserializer::from_str(&report).into_iter::<Value>().next().unwrap()?;
         assert!(report["tier"] == tier && report["limits"]["shared_bytes"] == shared << 10, "{report}");

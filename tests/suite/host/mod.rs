@@ -2,12 +2,17 @@
 
 mod build;
 mod fake_driver;
+mod generated_ptx;
 
-pub const CHILDREN: &[(&str, fn())] =
-    &[("build", build::child), ("fake-work", fake_driver::work), ("fake-fault", fake_driver::fault)];
+pub const CHILDREN: &[(&str, fn())] = &[
+    ("build", build::child),
+    ("maps", generated_ptx::child),
+    ("fake-work", fake_driver::work),
+    ("fake-fault", fake_driver::fault),
+];
 
 pub fn cases() -> Vec<crate::support::Case> {
-    [build::cases(), fake_driver::cases()].concat()
+    [build::cases(), fake_driver::cases(), generated_ptx::cases()].concat()
 }
 
 /// This machine's target, which `cc` otherwise learns from cargo.

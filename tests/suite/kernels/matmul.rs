@@ -1,7 +1,9 @@
 //! The matrix product.
 
 use fastrand::Rng;
-use warpline::{Stream, Tensor, bf16, f16, ops};
+use warpline::{Complex, Stream, Tensor, bf16, f16, ops};
+
+use super::neural::{ACTIVATIONS, activation_of};
 
 use crate::support::array::{Array, assert_near, assert_same_bits, awkward_len, read};
 use crate::support::number::{Number, for_types};
@@ -11,6 +13,8 @@ cases![
     every_type_and_layout_matches_the_host,
     large_products_match_in_every_orientation,
     batches_broadcast_and_vectors_drop_their_axis,
+    epilogues_match_the_host,
+    skinny_and_deep_products_match,
     a_long_k_crosses_the_loop_bound,
     a_result_crosses_a_binding,
     nan_and_infinity_reach_only_their_own_results,
@@ -109,9 +113,57 @@ fn dense_case<T: Number>(stream: &Stream, [m, n, k]: [usize; 3]) -> Outcome {
     verify(stream, &c, &a, &b, &format!("{m} x {n} x {k}"))
 }
 
+fn epilogues_match_the_host(target: &Target) -> Outcome {
+    fn run<T: Number<Wide = Complex<f64>>>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        let large = if stream.engine().info().software { [1, 70, 72, 9] } else { [1, 2100, 2056, 24] };
+        let shapes = [[1, 3, 5, 2], [2, 70, 72, 40], [1, 131, 67, 33], [3, 65, 264, 64], [1, 20, 24, 4200], large];
+        for (round, [batches, m, n, k]) in shapes.into_iter().cycle().take(15).enumerate() {
+            let [mut a, b] = [[batches, m, k], [1, n, k]].map(|shape| Array::<T>::random(rng, &shape));
+            a.values.iter_mut().for_each(|x| *x = T::nearest_to(x.real() * 6.0 / (k as f64).sqrt()));
+            let (bias, residual) = (Array::<T>::random(rng, &[n]), Array::<T>::random(rng, &[m, n]));
+            let (has_bias, activation, has_residual) = (rng.bool(), ACTIVATIONS.get(round % 5), rng.bool());
+            let on_device = [bias.upload_strided(rng, stream)?, residual.upload_strided(rng, stream)?];
+            let mut epilogue =
+                activation.map_or(ops::Epilogue::new(), |&chosen| ops::Epilogue::new().activation(chosen));
+            epilogue = if has_bias { epilogue.bias(&on_device[0]) } else { epilogue };
+            epilogue = if has_residual { epilogue.residual(&on_device[1]) } else { epilogue };
+            let (x, y) = (a.upload_strided(rng, stream)?, b.upload_strided(rng, stream)?);
+            let got = read(stream, &ops::matmul_fused(stream, &x, &y.t(), epilogue)?)?;
+
+            let wanted = |at: usize| {
+                let terms = a.values[at / n * k..][..k].iter().zip(&b.values[at % n * k..]);
+                let sum = terms.map(|(a, b)| a.real() * b.real()).sum::<f64>()
+                    + f64::from(has_bias) * bias.values[at % n].real();
+                let activated = activation.map_or(sum, |&activation| activation_of(activation, sum));
+                Complex::from(activated + f64::from(has_residual) * residual.values[at % (m * n)].real())
+            };
+            let (picked, wanted): (Vec<T>, Vec<_>) =
+                (0..got.len()).step_by(1 + got.len() / 50_000).map(|at| (got[at], wanted(at))).unzip();
+            assert_near(&picked, &wanted, 200.0, &format!("{x:?} by {y:?}, {epilogue:?}"));
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(41));
+    for_types!(stream, run(stream, rng), f16, bf16, f32);
+    let x = stream.zeros::<f32>([2, 2])?;
+    assert_fails!(ops::matmul_fused(stream, &x, &x, ops::Epilogue::new().bias(&x)), InvalidInput, "bias");
+    assert_fails!(ops::matmul_fused(stream, &x, &x, ops::Epilogue::new().residual(&stream.zeros([3])?)), InvalidInput);
+    Ok(())
+}
+
+fn skinny_and_deep_products_match(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    // The first has many tiles to a block, in each of which a warpgroup has no rows.
+    for shape in [[16, 40_000, 200], [1, 700, 650], [700, 1, 650], [40, 33, 9001], [64, 64, 8192]] {
+        for_types!(stream, dense_case(stream, shape), f16, bf16, f32);
+    }
+    Ok(())
+}
+
 fn a_long_k_crosses_the_loop_bound(target: &Target) -> Outcome {
     let stream = &target.stream()?;
     for_types!(stream, dense_case(stream, [3, 5, 70_001]), u32, f16, f32);
+    for_types!(stream, dense_case(stream, [130, 130, 4001]), f16, f32);
     Ok(())
 }
 

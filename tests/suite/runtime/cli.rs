@@ -14,6 +14,7 @@ cases![
     info_and_check_report_the_device,
     files_as_people_save_them_give_one_result,
     types_follow_numpy,
+    every_operation_has_numpys_defaults,
     bad_input_gives_one_line_and_keeps_the_old_output,
     a_profile_is_written,
 ];
@@ -117,6 +118,40 @@ fn types_follow_numpy(target: &Target) -> Outcome {
     assert_eq!(folder.op("mean bytes.npy")?, (if has_f64 { "f8" } else { "f4" }.into(), vec![], vec![3.5]));
     let notes = String::from_utf8(finish(&mut folder.command("op mean bytes.npy -o out.npy"))?.stderr)?;
     assert_eq!(notes.contains("no f64"), !has_f64, "{notes}");
+    Ok(())
+}
+
+fn every_operation_has_numpys_defaults(target: &Target) -> Outcome {
+    let (folder, x) = (Folder::new(target)?, [3, 1, 2, 4, 6, 5]);
+    folder.save("x.npy", &npy("<i8", false, "(2, 3)", &bytes(x, i64::to_le_bytes)))?;
+    let each = |function: fn(f64) -> f64| x.map(|x| function(x.into())).to_vec();
+    let cases = [
+        ("add x.npy x.npy", each(|x| 2.0 * x)),
+        ("subtract x.npy x.npy", each(|_| 0.0)),
+        ("multiply x.npy x.npy", each(|x| x * x)),
+        ("divide x.npy x.npy", each(|_| 1.0)),
+        ("exp x.npy", each(f64::exp)),
+        ("log x.npy", each(f64::ln)),
+        ("tanh x.npy", each(f64::tanh)),
+        ("sigmoid x.npy", each(|x| 1.0 / (1.0 + (-x).exp()))),
+        ("relu x.npy", each(|x| x)),
+        ("gelu x.npy", each(|x| x * (1.0 + libm::erf(x / 2_f64.sqrt())) / 2.0)),
+        ("softmax x.npy", each(|x| ((x - 1.0) % 3.0).exp() / (1.0 + 1_f64.exp() + 2_f64.exp()))),
+        ("transpose x.npy", vec![3.0, 4.0, 1.0, 6.0, 2.0, 5.0]),
+        ("argmin x.npy", vec![1.0]),
+        ("argmax x.npy --axis 1", vec![0.0, 1.0]),
+        ("cumsum x.npy", vec![3.0, 4.0, 6.0, 10.0, 16.0, 21.0]),
+        ("sort x.npy", ROWS.map(f64::from).to_vec()),
+        ("argsort x.npy", vec![1.0, 2.0, 0.0, 0.0, 2.0, 1.0]),
+        ("topk x.npy -k 2", vec![3.0, 2.0, 6.0, 5.0]),
+        ("nearest x.npy x.npy --indices i.npy", vec![28.0, 14.0, 77.0, 28.0]),
+    ];
+    for (line, wanted) in cases {
+        let got = folder.op(line)?.2;
+        let is_near = got.len() == wanted.len() && got.iter().zip(wanted).all(|(a, b)| (a - b).abs() <= 1e-6 * b.abs());
+        assert!(is_near, "{line} gave {got:?}");
+    }
+    assert_eq!(folder.op("transpose i.npy")?, ("i8".into(), vec![2, 2], vec![1.0, 1.0, 0.0, 0.0]));
     Ok(())
 }
 

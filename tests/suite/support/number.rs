@@ -13,6 +13,7 @@ pub trait Number: Element {
 
     /// Any value of an integer type, or a float within 1 of zero.
     fn random(rng: &mut Rng) -> Self;
+    fn nearest_to(value: f64) -> Self;
     fn wide(self) -> Self::Wide;
     /// The real part.
     fn real(self) -> f64;
@@ -32,6 +33,10 @@ macro_rules! integers {
 
             fn random(rng: &mut Rng) -> Self {
                 rng.u64(..) as Self
+            }
+
+            fn nearest_to(value: f64) -> Self {
+                value as Self
             }
 
             fn wide(self) -> Self::Wide {
@@ -56,6 +61,10 @@ macro_rules! floats {
 
             fn random(rng: &mut Rng) -> Self {
                 $narrow(Complex::new(rng.f64() * 2.0 - 1.0, rng.f64() * 2.0 - 1.0))
+            }
+
+            fn nearest_to(value: f64) -> Self {
+                $narrow(Complex::from(value))
             }
 
             fn wide(self) -> Self::Wide {

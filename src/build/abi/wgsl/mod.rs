@@ -1,6 +1,7 @@
 //! Turns a WGSL kernel into a whole module for one device: resolves its `#if` lines, then appends
 //! its arguments, bindings and accessors. Appending keeps the compiler's line numbers true.
 
+mod buffers;
 mod conditions;
 
 use super::{DType, Language, ParamKind, Signature};
@@ -41,12 +42,8 @@ pub fn expand(
         None => format!("const {name} = {value}u;"),
     }));
     lines.extend(arguments(signature, target)?);
-    lines.extend(
-        signature
-            .buffers()
-            .enumerate()
-            .map(|(binding, (name, element, writes))| buffer(binding, name, element, writes)),
-    );
+    let bound = signature.params.iter().filter(|param| matches!(param.kind, ParamKind::Buffer { .. }));
+    lines.extend(bound.enumerate().map(|(binding, param)| buffers::declare(binding, param)));
     Ok(lines.join("\n"))
 }
 
@@ -91,42 +88,4 @@ fn arguments(signature: &Signature, target: Target) -> Result<Vec<String>, Strin
         format!("@group(0) @binding({}) var<storage, read> args: Args;", signature.buffers().count())
     });
     Ok(lines)
-}
-
-/// A buffer's binding, and `name_load` and `name_store` when it has an element type.
-fn buffer(binding: usize, name: &str, element: Option<DType>, writes: bool) -> String {
-    let access = if writes { "read_write" } else { "read" };
-    let declare = |item: &str| format!("@group(0) @binding({binding}) var<storage, {access}> {name}: array<{item}>;\n");
-    let at = format!("(args.{name}_offset + i)");
-
-    let (mut text, load, store);
-    if let Some(dtype) = element.filter(|dtype| dtype.size() >= 4) {
-        text = declare(value_type(dtype));
-        load = format!("{name}[{at}]");
-        store = format!("{name}[{at}] = value;");
-    } else {
-        // Narrow elements share a word with their neighbours, which other threads may be writing.
-        text = declare(if writes { "atomic<u32>" } else { "u32" });
-        let word =
-            if writes { format!("atomicLoad(&{name}[at / per_word])") } else { format!("{name}[at / per_word]") };
-        text += &format!(
-            "fn {name}_load_bits(at: u32, per_word: u32) -> u32 {{ let bits = 32u / per_word; return ({word} >> (at % per_word * bits)) & (0xffffffffu >> (32u - bits)); }}\n"
-        );
-        if writes {
-            text += &format!(
-                "fn {name}_store_bits(at: u32, per_word: u32, value: u32) {{ let bits = 32u / per_word; let shift = at % per_word * bits; \
-                 atomicAnd(&{name}[at / per_word], ~((0xffffffffu >> (32u - bits)) << shift)); atomicOr(&{name}[at / per_word], value << shift); }}\n"
-            );
-        }
-        let Some(dtype) = element else { return text };
-        let per_word = 4 / dtype.size();
-        load = format!("{dtype}_from_bits({name}_load_bits({at}, {per_word}u))");
-        store = format!("{name}_store_bits({at}, {per_word}u, {dtype}_to_bits(value));");
-    }
-    let value = element.map_or("u32", value_type);
-    text += &format!("fn {name}_load(i: u32) -> {value} {{ return {load}; }}\n");
-    if writes {
-        text += &format!("fn {name}_store(i: u32, value: {value}) {{ {store} }}\n");
-    }
-    text
 }

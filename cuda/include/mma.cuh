@@ -1,0 +1,56 @@
+// A warp's matrix product on Turing and later, and copies of 16 bytes to shared memory.
+#pragma once
+
+// Loads four 8 x 8 matrices of halves. Each lane gives the address of one stored row.
+template <bool TRANSPOSED>
+__device__ void load_matrices(uint32_t (&to)[4], const uint4* row) {
+  const uint32_t address = __cvta_generic_to_shared(row);
+#define LOAD_MATRICES(suffix)                                                     \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory")
+  if constexpr (TRANSPOSED) LOAD_MATRICES(".trans");
+  else LOAD_MATRICES("");
+}
+
+// sums += a b, for 16 x 8 x 16.
+template <bool BFLOAT>
+__device__ void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define MMA(shape, type, operands, ...)                                                                               \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, " operands ", {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : __VA_ARGS__)
+#define MMA_16(type) MMA("m16n8k16", type, "{%4, %5, %6, %7}, {%8, %9}", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#if __CUDA_ARCH__ >= 800
+  if constexpr (BFLOAT) MMA_16("bf16");
+  else MMA_16("f16");
+#else
+  // Turing's tensor cores have no bfloat16, so the planner sends that to the tiled kernel.
+  if constexpr (BFLOAT) __trap();
+  MMA("m16n8k8", "f16", "{%4, %5}, {%6}", "r"(a[0]), "r"(a[1]), "r"(b0));
+  MMA("m16n8k8", "f16", "{%4, %5}, {%6}", "r"(a[2]), "r"(a[3]), "r"(b1));
+#endif
+}
+
+// Copies the first `bytes` of a chunk, and fills the rest with zeros. Ampere does it in the
+// background. Turing holds it in registers from `begin` to `end`.
+struct ChunkCopy {
+#if __CUDA_ARCH__ >= 800
+  __device__ void begin(uint4* to, const void* from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes) : "memory");
+  }
+  __device__ void end(uint4*) const {}
+  __device__ static void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+  template <int PENDING>
+  __device__ static void wait() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+#else
+  uint4 held;
+  __device__ void begin(uint4*, const void* from, int bytes) {
+    held = bytes > 0 ? __ldg(static_cast<const uint4*>(from)) : uint4{};
+    const auto keep = [&](int word) { return __funnelshift_lc(~0u, 0, max(8 * bytes - 32 * word, 0)); };
+    if (bytes % 16) held = {held.x & keep(0), held.y & keep(1), held.z & keep(2), held.w & keep(3)};
+  }
+  __device__ void end(uint4* to) const { *to = held; }
+  __device__ static void commit() {}
+  template <int PENDING>
+  __device__ static void wait() {}
+#endif
+};

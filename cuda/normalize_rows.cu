@@ -1,0 +1,71 @@
+// The softmax of each row, or with NORM its layer norm.
+//
+// Both find a centre (the maximum or the mean), then a sum about it, then write the row. `lanes`
+// threads share a row, and each holds ITEMS of it in registers, so it is read once. A longer row is
+// taken in rounds, and read again from the cache. Bound by memory.
+//
+//@ args x: &[[T; WIDTH]], weight: &[[T; WIDTH]], bias: &[[T; WIDTH]], y: &mut [[T; WIDTH]]
+//@ args rows: usize, stride: usize, len: u32, lanes: u32, epsilon: f32
+//@ variant T/WIDTH = f16/8 f16/1 bf16/8 bf16/1 f32/4 f32/1
+//@ variant NORM = 0 1
+//@ threads 256
+
+#include "include/lanes.cuh"
+#include "include/numbers.cuh"
+
+constexpr int ITEMS = 32;
+constexpr int PACKETS = ITEMS / WIDTH;
+
+extern "C" __global__ void __launch_bounds__(THREADS, WIDTH > 1 ? 4 : 2) KERNEL(const Args args) {
+  __shared__ float partials[2][THREADS / 32];
+  const uint64_t row = (uint64_t(blockIdx.x) * THREADS + threadIdx.x) >> (__ffs(args.lanes) - 1);
+  const uint32_t len = row < args.rows ? args.len : 0, own = (threadIdx.x & (args.lanes - 1)) * WIDTH;
+  const uint32_t step = args.lanes * WIDTH, round = step * PACKETS;
+  const T* x = args.x + row * args.stride;
+
+  Packet<T, WIDTH> held[PACKETS];
+  const auto for_each_packet = [&](bool load, auto body) {
+#pragma unroll 1
+    for (uint32_t first = own; first < len; first += round) {
+      if (load || len > round) {
+#pragma unroll
+        for (int i = 0; i < PACKETS; i++) if (first + i * step < len) held[i] = load_packet<WIDTH>(x + first + i * step);
+      }
+#pragma unroll
+      for (int i = 0; i < PACKETS; i++) if (first + i * step < len) body(held[i].items, first + i * step);
+    }
+  };
+  const auto sum = [](float a, float b) { return a + b; };
+  // A NaN that this drops comes back through the sum.
+  const auto join = [](float a, float b) { return NORM ? a + b : fmaxf(a, b); };
+
+  float centre = NORM ? 0 : -INFINITY;
+  for_each_packet(true, [&](const T* items, uint32_t) {
+#pragma unroll
+    for (int j = 0; j < WIDTH; j++) centre = join(centre, float(items[j]));
+  });
+  centre = across_lanes(centre, args.lanes, partials[0], join);
+  if (NORM) centre /= args.len;
+  const auto centred = [&](T item) { return NORM ? float(item) - centre : __expf(float(item) - centre); };
+
+  float total = 0;
+  for_each_packet(false, [&](const T* items, uint32_t) {
+    float part = 0;
+#pragma unroll
+    for (int j = 0; j < WIDTH; j++) part += NORM ? centred(items[j]) * centred(items[j]) : centred(items[j]);
+    total += part;
+  });
+  total = across_lanes(total, args.lanes, partials[1], sum);
+  const float scale = NORM ? rsqrtf(total / args.len + args.epsilon) : 1 / total;
+
+  for_each_packet(false, [&](const T* items, uint32_t at) {
+    Packet<T, WIDTH> result, weight, bias;
+    if (NORM) weight = load_packet<WIDTH>(args.weight + at), bias = load_packet<WIDTH>(args.bias + at);
+#pragma unroll
+    for (int j = 0; j < WIDTH; j++) {
+      const float scaled = centred(items[j]) * scale;
+      result.items[j] = T(NORM ? fmaf(scaled, float(weight.items[j]), float(bias.items[j])) : scaled);
+    }
+    store_packet(args.y + row * args.len + at, result);
+  });
+}

@@ -1,0 +1,30 @@
+// The first step of a radix sort's pass: how often each value of one 8-bit digit comes in each tile
+// of each row. The counts are [row, digit, tile], so their prefix sums along a row are where each
+// tile's keys go. A block takes one tile. Bound by memory.
+//
+//@ args source: &[any], destination: &mut [any], rows: usize, len: u32, tiles: u32, shift: u32, order: [usize; 4]
+//@ variant WIDTH/ITEMS = 1/16 2/16 4/16 4/24 4/32 8/8
+//@ threads 256
+
+#include "include/keys.cuh"
+
+constexpr uint32_t TILE = THREADS * ITEMS;
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) KERNEL(const Args args) {
+  __shared__ uint32_t counts[THREADS];
+  const uint64_t row = blockIdx.x / args.tiles;
+  const uint32_t tile = blockIdx.x % args.tiles, count = min(TILE, args.len - tile * TILE);
+  const Stored* source = static_cast<const Stored*>(args.source) + row * args.len + tile * TILE + threadIdx.x;
+
+  Key held[ITEMS];
+#pragma unroll
+  for (int i = 0; i < ITEMS; i++) held[i] = threadIdx.x + i * THREADS < count ? __ldg(source + i * THREADS) : 0;
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < ITEMS; i++) {
+    if (threadIdx.x + i * THREADS < count) atomicAdd(&counts[key_of(held[i], args.order, args.order[0]) >> args.shift & 255], 1);
+  }
+  __syncthreads();
+  static_cast<uint32_t*>(args.destination)[(row * THREADS + threadIdx.x) * args.tiles + tile] = counts[threadIdx.x];
+}

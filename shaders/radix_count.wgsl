@@ -1,0 +1,24 @@
+// The twin of cuda/radix_count.cu.
+
+#include "lib/keys.wgsl"
+
+const TILE = THREADS * ITEMS;
+
+var<workgroup> counts: array<atomic<u32>, THREADS>;
+
+@compute @workgroup_size(THREADS)
+fn main(at: Position) {
+    let row = block_index(at) / args.tiles;
+    if row >= args.rows { return; }
+    let tile = block_index(at) % args.tiles;
+    let count = min(TILE, args.len - tile * TILE);
+    let start = args.source_offset + row * args.len + tile * TILE;
+
+    var held: array<Element, ITEMS>;
+    for (var i = 0u; i < ITEMS; i++) { held[i] = load_element(start + min(at.thread + i * THREADS, count - 1u)); }
+    atomicStore(&counts[at.thread], 0u);
+    workgroupBarrier();
+    for (var i = 0u; i < ITEMS; i++) { atomicAdd(&counts[digit_of(held[i], args.shift)], u32(at.thread + i * THREADS < count)); }
+    workgroupBarrier();
+    atomicStore(&destination[args.destination_offset + (row * THREADS + at.thread) * args.tiles + tile], atomicLoad(&counts[at.thread]));
+}

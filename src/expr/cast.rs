@@ -1,0 +1,42 @@
+//! Conversions between element types.
+
+use super::real::Real;
+use super::trace::{Kind, Op};
+use super::value::Expr;
+use crate::build::abi::DType;
+use crate::runtime::Element;
+
+impl<T> Expr<T> {
+    /// Converts as Rust's `as` does: floats round to the nearest, integers wrap, and a float made an
+    /// integer is truncated and saturates, with 0 for a NaN. A complex number made real keeps its
+    /// real part.
+    pub fn cast<U: Element>(self) -> Expr<U> {
+        self.cast_to(U::DTYPE)
+    }
+
+    /// `U` is `Untyped`, or the type that `dtype` names.
+    pub(crate) fn cast_to<U>(self, dtype: DType) -> Expr<U> {
+        let kind = Kind::of(dtype);
+        let re = match (dtype, dtype.range()) {
+            (_, Some(range)) if self.re.kind.is_float() => saturate(self.re, kind, *range.start(), *range.end()),
+            (DType::U8, _) => self.re.convert(kind) & 255.0,
+            (DType::F16 | DType::BF16, _) => self.re.convert(kind).apply(Op::Round(dtype)),
+            _ => self.re.convert(kind),
+        };
+        let im = match (self.dtype.is_complex(), dtype.is_complex()) {
+            (_, false) => re,
+            (true, true) => self.im.convert(kind),
+            (false, true) => re.literal(0.0),
+        };
+        Expr::new(dtype, re, im)
+    }
+}
+
+/// Devices disagree about values out of range, so none is given one.
+fn saturate(x: Real, kind: Kind, least: i128, most: i128) -> Real {
+    // Both bounds are zero or powers of two, which any float holds exactly.
+    let (too_low, too_high) = (x.le(x.literal(least as f64)), x.literal((most + 1) as f64).le(x));
+    let converted = (too_low | too_high | x.is_nan()).select(x.literal(0.0), x).convert(kind);
+    let [least, most] = [least, most].map(|bound| Real::record(Op::Literal(bound as u64), kind, &[]));
+    too_low.select(least, too_high.select(most, converted))
+}

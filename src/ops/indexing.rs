@@ -1,0 +1,181 @@
+//! Gather and scatter.
+
+use crate::backend::Grid;
+use crate::error::{Error, Result, require};
+use crate::runtime::kernels::{CheckIndices, Gather};
+use crate::runtime::layout::{Dims, Layout, span, widen};
+use crate::runtime::{Pending, Stream, Tensor, Work, split};
+
+/// The slices of `x` along `axis` that `indices` name, as `numpy.take` has it: the axes of `indices`
+/// take that axis's place.
+///
+/// Only the device can see an index that is out of range, so the result must be awaited. The work
+/// itself is enqueued at once.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let table = stream.upload(&[1, 2, 3, 4, 5, 6], [3, 2])?;
+/// let picked = ops::gather(&stream, &table, 0, &stream.upload(&[2, 0], [2])?).wait()?;
+/// assert_eq!(stream.download(&picked).wait()?, [5, 6, 1, 2]);
+/// assert!(ops::gather(&stream, &table, 0, &stream.upload(&[3], [1])?).wait().is_err());
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub fn gather<T: 'static>(stream: &Stream, x: &Tensor<T>, axis: isize, indices: &Tensor<u32>) -> Pending<Tensor<T>> {
+    let enqueue = || {
+        let ([outer, rows, inner], shape) = arrange(x.layout(), axis, indices)?;
+        let mut list = stream.output(x.dtype(), &shape)?;
+        let _operation = stream.operation("gather", Work::bytes(2 * list.bytes() + indices.bytes()));
+        let (table, indices) = (reshaped(stream, x.as_untyped(), &[outer, rows, inner])?, flat(stream, indices)?);
+        let claims = check(stream, &indices, rows, false)?;
+        let (items, indices) =
+            (Layout::contiguous(&[outer, indices.len(), inner]), indices.broadcast([outer, indices.len()])?);
+        list.with_layout(items, |list| transfer(stream, &table, list, &indices, None))?;
+        Ok(verdict(stream, &claims, rows)?.then(|()| Ok(list.cast())))
+    };
+    enqueue().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+}
+
+/// Sets the slices of `target` along `axis` that `indices` name, to `values`, which broadcasts to the
+/// shape that [`gather`] would give. Where an index repeats, its last value stays.
+///
+/// `target` must be the only handle on its memory. If an index is out of range, nothing is written,
+/// and the result is the error.
+pub fn scatter<T>(
+    stream: &Stream,
+    target: &mut Tensor<T>,
+    axis: isize,
+    indices: &Tensor<u32>,
+    values: &Tensor<T>,
+) -> Pending<()> {
+    let mut enqueue = || {
+        stream.check_usable(&target.core)?;
+        target.check_writable()?;
+        require!(values.dtype() == target.dtype(), "cannot scatter {} into {}", values.dtype(), target.dtype());
+        let (table @ [outer, rows, inner], shape) = arrange(target.layout(), axis, indices)?;
+        let list = reshaped(stream, &values.as_untyped().broadcast(shape)?, &[outer, indices.len(), inner])?;
+        let _operation = stream.operation("scatter", Work::bytes(2 * list.bytes() + indices.bytes()));
+        let indices = flat(stream, indices)?;
+        let (claims, indices) = (check(stream, &indices, rows, true)?, indices.broadcast([outer, indices.len()])?);
+        let write = |table: &mut Tensor| transfer(stream, &list, table, &indices, Some(&claims));
+        let target: &mut Tensor = target.cast_mut();
+        match target.layout().reshape(&table) {
+            Some(layout) => target.with_layout(layout, write)?,
+            None => {
+                let mut dense = stream.copy(target)?;
+                dense.with_layout(Layout::contiguous(&table), write)?;
+                stream.copy_into(&dense, target)?;
+            }
+        }
+        verdict(stream, &claims, rows)
+    };
+    enqueue().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+}
+
+/// `matrix[row, indices[row, i]]`, for indices that are known to be in range.
+pub(super) fn take_along_rows(stream: &Stream, matrix: &Tensor, indices: &Tensor) -> Result<Tensor> {
+    let mut list = stream.output(matrix.dtype(), indices.shape())?;
+    let table = matrix.reshape([matrix.shape()[0], matrix.shape()[1], 1])?;
+    let (items, indices) = (Layout::contiguous(&[indices.shape()[0], indices.shape()[1], 1]), indices.typed()?);
+    list.with_layout(items, |list| transfer(stream, &table, list, &indices, None)).map(|()| list)
+}
+
+/// The table as `[outer, rows, inner]`, and the shape of the list.
+fn arrange(table: &Layout, axis: isize, indices: &Tensor<u32>) -> Result<([usize; 3], Dims)> {
+    let axis = table.axis(axis)?;
+    let (before, after) = (&table.shape[..axis], &table.shape[axis + 1..]);
+    if indices.len().max(table.shape[axis]) > u32::MAX as usize - 2 {
+        return Err(Error::Unsupported("indices have 32 bits, so the axis and their count must be under 2^32".into()));
+    }
+    let shape = before.iter().chain(indices.shape()).chain(after).copied().collect();
+    Ok(([before.iter().product(), table.shape[axis], after.iter().product()], shape))
+}
+
+fn reshaped(stream: &Stream, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    stream.check_usable(&x.core)?;
+    x.layout().reshape(shape).map_or_else(|| stream.copy(x)?.reshape(shape), |layout| Ok(x.view(layout)))
+}
+
+fn flat(stream: &Stream, indices: &Tensor<u32>) -> Result<Tensor<u32>> {
+    stream.contiguous(indices.as_untyped())?.reshape([indices.len()]).map(Tensor::cast)
+}
+
+/// The claims that `cuda/check_indices.cu` describes.
+fn check(stream: &Stream, indices: &Tensor<u32>, bound: usize, claim: bool) -> Result<Tensor<u32>> {
+    let mut claims = stream.zeros::<u32>([2 + if claim { bound } else { 0 }])?;
+    // A claim is a place in the whole list, so only a gather's list can be checked in parts.
+    let most = if claim { usize::MAX } else { stream.capabilities().max_binding_bytes / 4 };
+    for first in (0..indices.len()).step_by(most) {
+        let count = most.min(indices.len() - first);
+        let indices = &indices.slice(0, first..first + count)?;
+        let kernel = CheckIndices { indices, claims: claims.cast_mut(), count, bound, claim: claim.into() };
+        // SAFETY: it reads `count` indices, and claims, atomically, only those below the bound.
+        unsafe { kernel.launch(stream, Grid::threads(count)) }?;
+    }
+    Ok(claims)
+}
+
+fn verdict(stream: &Stream, claims: &Tensor<u32>, len: usize) -> Result<Pending<()>> {
+    stream.check_can_wait()?;
+    Ok(stream.download(&claims.slice(0, ..2)?).then(move |fault| {
+        require!(fault[0] == 0, "index {} is out of range for an axis of length {len}", fault[1]);
+        Ok(())
+    }))
+}
+
+/// Runs `cuda/gather.cu`. With `claims`, the destination is the table; else the source is.
+fn transfer(
+    stream: &Stream,
+    source: &Tensor,
+    destination: &mut Tensor,
+    indices: &Tensor<u32>,
+    claims: Option<&Tensor<u32>>,
+) -> Result<()> {
+    if source.is_empty() || destination.is_empty() {
+        return Ok(());
+    }
+    let (mut from, mut to) = (source.layout().clone(), destination.layout().clone());
+    let dtype = widen(source.dtype(), &mut [(&mut from, source.misalignment()), (&mut to, destination.misalignment())]);
+    let (table, list) = if claims.is_some() { (to, from) } else { (from, to) };
+    let (limit, width) = (stream.capabilities().max_binding_bytes, dtype.size());
+    let spans = |extents: &[usize]| {
+        let [outer, count, inner, rows] = [0, 1, 2, 3].map(|axis| extents[axis]);
+        [
+            span(&[outer, rows, inner], &table.strides) * width,
+            span(&[outer, count, inner], &list.strides) * width,
+            span(&[outer, count], indices.strides()) * 4,
+            // Threads are numbered in 32 bits.
+            limit.saturating_add((outer * count * inner).saturating_sub(1 << 31)),
+        ]
+    };
+    for piece in split::to_fit(&[list.shape[0], list.shape[1], list.shape[2], table.shape[1]], limit, spans) {
+        let [outer, items, inner, rows] = [0, 1, 2, 3].map(|axis| &piece[axis]);
+        let (table, list) = (table.window([outer, rows, inner]), list.window([outer, items, inner]));
+        let (indices, total) = (&indices.view(indices.layout().window([outer, items])), list.len());
+        let [table_strides, list_strides] = &[&table, &list].map(|layout| [0, 1, 2].map(|axis| layout.strides[axis]));
+        let (from, to) = if claims.is_some() { (list, table) } else { (table, list) };
+        destination.with_view_as(dtype, to, |destination| {
+            let kernel = Gather {
+                source: &source.view_as(dtype, from),
+                destination,
+                indices,
+                claims: claims.unwrap_or(indices),
+                scatter: claims.is_some().into(),
+                total: total as u32,
+                count: items.len() as u32,
+                inner: inner.len() as u32,
+                first_item: items.start as u32,
+                first_row: rows.start,
+                rows: rows.len(),
+                table_strides,
+                list_strides,
+                index_strides: &[indices.strides()[0], indices.strides()[1]],
+                width,
+            };
+            // SAFETY: an index outside the table's rows moves nothing, and a scatter's claims leave
+            // each row one writer.
+            unsafe { kernel.launch(stream, Grid::threads(total)) }
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Losses and their gradients.
+
+use super::map::convert;
+use super::normalize::{along, shifted_powers};
+use super::{accumulator, check_alike, check_float, map, max, mean, softmax, sum};
+use crate::error::{Result, require};
+use crate::runtime::{Stream, Tensor, Work};
+
+/// The mean of the squared differences, as a tensor with no axes.
+pub fn mse<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
+    check_pair(stream, "mse", predictions, targets)?;
+    let _operation = stream.operation("mse", Work::bytes(2 * targets.bytes()));
+    let wide = accumulator(targets.dtype());
+    let squares = map(stream, (predictions, targets), |(p, t)| (p - t).powi(2).cast_to(wide))?;
+    convert(stream, &mean(stream, &squares, None)?, targets.dtype()).map(Tensor::cast)
+}
+
+/// The gradient of [`mse`] with respect to the predictions.
+pub fn mse_grad<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
+    check_pair(stream, "mse_grad", predictions, targets)?;
+    map(stream, (predictions, targets), |(p, t)| (p - t) * (2.0 / targets.len() as f64))
+}
+
+/// The mean over rows of `-sum(targets * ln(softmax(logits)))`, as a tensor with no axes. The last
+/// axis holds the classes, and `targets` their probabilities: one-hot rows for plain labels.
+pub fn cross_entropy<T>(stream: &Stream, logits: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
+    check_classes(stream, "cross_entropy", logits, targets)?;
+    let _operation = stream.operation("cross_entropy", Work::bytes(2 * targets.bytes()));
+    let (logits, dtype) = (logits.as_untyped(), logits.dtype());
+    let largest = along(stream, max, logits, -1)?;
+    let total = along(stream, sum, &shifted_powers(stream, logits, &largest)?, -1)?;
+    let terms = map(stream, (logits, targets.as_untyped(), &largest, &total), |(x, target, largest, total)| {
+        let (target, surprise) = (target.cast_to(total.dtype), (largest - x).cast_to(total.dtype) + total.ln());
+        // A class that is masked out, with a logit of -infinity, adds nothing.
+        target.ne(0).select(target * surprise, 0)
+    })?;
+    convert(stream, &mean(stream, &sum(stream, &terms, -1)?, None)?, dtype).map(Tensor::cast)
+}
+
+/// The gradient of [`cross_entropy`] with respect to the logits, for targets whose rows add up to 1.
+pub fn cross_entropy_grad<T>(stream: &Stream, logits: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
+    let rows = check_classes(stream, "cross_entropy_grad", logits, targets)?;
+    let _operation = stream.operation("cross_entropy_grad", Work::bytes(3 * targets.bytes()));
+    map(stream, (&softmax(stream, logits, -1)?, targets), |(p, t)| (p - t) / rows as f64)
+}
+
+fn check_pair<T>(stream: &Stream, name: &str, a: &Tensor<T>, b: &Tensor<T>) -> Result<()> {
+    check_float(stream, name, a).and_then(|()| check_alike(name, a, b))
+}
+
+/// Gives the number of rows.
+fn check_classes<T>(stream: &Stream, name: &str, logits: &Tensor<T>, targets: &Tensor<T>) -> Result<usize> {
+    check_pair(stream, name, logits, targets)?;
+    let classes = logits.shape().last().copied().unwrap_or(0);
+    require!(classes > 0, "{name} needs a last axis of classes, but the shape is {:?}", logits.shape());
+    Ok(logits.len() / classes)
+}

@@ -1,0 +1,142 @@
+//! Fused element-wise operations.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use crate::backend::AutoRepresentation;
+use crate::build::abi::DType;
+use crate::error::{Error, Result};
+use crate::expr::trace::{self, Traced};
+use crate::expr::{Arguments, Expr, Inputs, TypedArguments, launch};
+use crate::runtime::layout::{Dims, broadcast_shapes};
+use crate::runtime::{Engine, Kernel, Stream, Tensor, Work};
+
+/// Applies a closure to each element of the inputs, which broadcast together, in one kernel.
+///
+/// The closure runs once, on the host, to record its steps; see [`Expr`] for what it can do. The
+/// first use of a formula compiles it, which [`Map::prepare`] can do ahead.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[1.0_f32, -2.0, 3.0, -4.0], [2, 2])?;
+/// let bias = stream.upload(&[1_i32, 3], [2])?;
+/// let y = ops::map(&stream, (&x, &bias), |(x, bias)| (x + bias.cast()).relu() * 0.5)?;
+/// assert_eq!(stream.download(&y).wait()?, [1.0, 0.5, 2.0, 0.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub fn map<I: Inputs, O>(stream: &Stream, inputs: I, body: impl FnOnce(I::Arguments) -> Expr<O>) -> Result<Tensor<O>> {
+    let tensors = inputs.tensors();
+    let dtypes = dtypes_of(&tensors);
+    run(stream, &trace::record(&dtypes, || body(Arguments::load(&dtypes)).finish())?, &[], &tensors)
+}
+
+/// As [`map`], but overwrites `target`, whose element the closure takes first. It must be the only
+/// handle on its memory, and may be a view. The other inputs, `()` for none, broadcast to its shape.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let mut weights = stream.upload(&[1.0_f32, 2.0], [2])?;
+/// let gradient = stream.upload(&[4.0_f32, 8.0], [2])?;
+/// ops::map_in_place(&stream, &mut weights, &gradient, |w, g| w - 0.25 * g)?;
+/// assert_eq!(stream.download(&weights).wait()?, [0.0, 0.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub fn map_in_place<T, I: Inputs>(
+    stream: &Stream,
+    target: &mut Tensor<T>,
+    inputs: I,
+    body: impl FnOnce(Expr<T>, I::Arguments) -> Expr<T>,
+) -> Result<()> {
+    use crate::expr::Operand;
+    stream.check_usable(&target.core)?;
+    target.check_writable()?;
+    let (tensors, dtype) = (inputs.tensors(), target.dtype());
+    let dtypes = dtypes_of(&tensors);
+    let record = || body(Expr::load(0, dtype), Arguments::load(&dtypes)).into_expr(dtype).finish();
+    let traced = trace::record(&dtypes, record)?;
+    let _operation = stream.operation("map", work(&tensors, 2 * target.bytes()));
+    launch::run(stream, &traced, &[], &tensors, target.cast_mut())
+}
+
+/// A new tensor of what `body` gives with no inputs.
+pub(super) fn generate<T>(stream: &Stream, shape: &[usize], body: impl FnOnce() -> Expr<T>) -> Result<Tensor<T>> {
+    let traced = trace::record(&[], || body().finish())?;
+    let mut output = stream.output(traced.formula.operands[0], shape)?;
+    launch::run(stream, &traced, &[], &[], &mut output).map(|()| output.cast())
+}
+
+/// `x` as another type, or itself if it already is.
+pub(super) fn convert(stream: &Stream, x: &Tensor, dtype: DType) -> Result<Tensor> {
+    if x.dtype() == dtype { Ok(x.clone()) } else { map(stream, x, |x| x.cast_to(dtype)) }
+}
+
+/// A map that has been traced and compiled, so that running it does neither.
+///
+/// Its scalars keep the values that they had. To vary one, call [`map`] with the same closure,
+/// which finds the compiled kernel too.
+///
+/// ```
+/// # use warpline::{Engine, expr::Expr, ops::Map};
+/// # let engine = Engine::builder().build()?;
+/// # let stream = engine.stream()?;
+/// let square = Map::prepare(&engine, |x: Expr<i32>| x * x)?;
+/// println!("{}", square.representation()?); // PTX or WGSL
+/// let y = square.run(&stream, &stream.upload(&[2, 3], [2])?)?;
+/// assert_eq!(stream.download(&y).wait()?, [4, 9]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub struct Map<A, O> {
+    traced: Traced,
+    kernels: Vec<Arc<Kernel>>,
+    engine: Engine,
+    types: PhantomData<fn(A) -> O>,
+}
+
+impl<A: TypedArguments, O> Map<A, O> {
+    /// Compiles the closure for every shape and layout. Blocks.
+    pub fn prepare(engine: &Engine, body: impl FnOnce(A) -> Expr<O>) -> Result<Self> {
+        let traced = trace::record(A::DTYPES, || body(A::load(A::DTYPES)).finish())?;
+        let kernels = launch::kernels(engine, &traced.formula)?;
+        kernels.iter().try_for_each(|kernel| engine.load(kernel))?;
+        Ok(Self { traced, kernels, engine: engine.clone(), types: PhantomData })
+    }
+
+    /// As [`map`].
+    pub fn run(&self, stream: &Stream, inputs: impl Inputs<Arguments = A>) -> Result<Tensor<O>> {
+        let prepared = if stream.engine().is(&self.engine) { &self.kernels[..] } else { &[] };
+        run(stream, &self.traced, prepared, &inputs.tensors())
+    }
+
+    /// The code of the kernel that runs on dense data.
+    pub fn representation(&self) -> Result<AutoRepresentation> {
+        self.engine.representation(&self.kernels[0])
+    }
+}
+
+impl<A, O> std::fmt::Debug for Map<A, O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let operands = &self.traced.formula.operands;
+        write!(f, "Map({:?} -> {:?})", &operands[1..], operands[0])
+    }
+}
+
+fn dtypes_of(tensors: &[&Tensor]) -> smallvec::SmallVec<[DType; 8]> {
+    tensors.iter().map(|tensor| tensor.dtype()).collect()
+}
+
+fn work(inputs: &[&Tensor], written: usize) -> Work {
+    Work::bytes(inputs.iter().fold(written, |bytes, input| bytes.saturating_add(input.bytes())))
+}
+
+fn run<O>(stream: &Stream, traced: &Traced, prepared: &[Arc<Kernel>], inputs: &[&Tensor]) -> Result<Tensor<O>> {
+    let shape = inputs.iter().try_fold(Dims::new(), |shape, input| broadcast_shapes(&shape, input.shape()));
+    let shape = shape.ok_or_else(|| {
+        let shapes: Vec<_> = inputs.iter().map(|input| input.shape()).collect();
+        Error::InvalidInput(format!("shapes {shapes:?} do not broadcast together"))
+    })?;
+    let mut output = stream.output(traced.formula.operands[0], &shape)?;
+    let _operation = stream.operation("map", work(inputs, output.bytes()));
+    launch::run(stream, traced, prepared, inputs, &mut output).map(|()| output.cast())
+}

@@ -1,0 +1,53 @@
+//! Operations that only place elements, and so work for every type on every device.
+
+use crate::error::{Error, Result, require};
+use crate::runtime::layout::{Dims, Layout};
+use crate::runtime::{Element, Stream, Tensor, Work};
+
+/// A contiguous copy with the axes reversed. [`Tensor::t`] and [`Tensor::permute`] are free views.
+pub fn transpose<T>(stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
+    stream.copy(&x.view(x.layout().select((0..x.shape().len()).rev())))
+}
+
+/// A new tensor with `value` everywhere. To fill one that exists, use
+/// [`map_in_place`](super::map_in_place) with [`Expr::constant`](crate::expr::Expr::constant).
+pub fn full<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, value: T) -> Result<Tensor<T>> {
+    let mut tensor = stream.output(T::DTYPE, shape.as_ref())?;
+    let _operation = stream.operation("full", Work::bytes(tensor.bytes()));
+    stream.fill(&mut tensor, bytemuck::bytes_of(&value)).map(|()| tensor.cast())
+}
+
+/// Joins tensors along `axis`, in which alone their shapes may differ.
+pub fn concatenate<T>(stream: &Stream, parts: &[&Tensor<T>], axis: isize) -> Result<Tensor<T>> {
+    let first = parts.first().ok_or_else(|| Error::InvalidInput("there is nothing to concatenate".into()))?;
+    let (axis, mut shape) = (first.layout().axis(axis)?, Dims::from_slice(first.shape()));
+    shape[axis] = 0;
+    for part in parts {
+        stream.check_usable(&part.core)?;
+        let agrees = |other: usize| other == axis || part.shape()[other] == shape[other];
+        let fits = part.dtype() == first.dtype() && part.shape().len() == shape.len() && (0..shape.len()).all(agrees);
+        require!(fits, "cannot concatenate {first:?} and {part:?} along axis {axis}");
+        shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
+    }
+    let mut joined = stream.output(first.dtype(), &shape)?;
+    let _operation = stream.operation("concatenate", Work::bytes(2 * joined.bytes()));
+    let mut offset = 0;
+    for part in parts {
+        let place = Layout::new(part.shape(), joined.strides(), offset);
+        offset += part.shape()[axis] * place.strides[axis];
+        joined.with_layout(place, |place| stream.copy_into(part.as_untyped(), place))?;
+    }
+    Ok(joined.cast())
+}
+
+/// A square matrix of zeros with the elements of `x`, in row-major order, on its diagonal.
+pub fn diagflat<T>(stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
+    stream.check_usable(&x.core)?;
+    let mut square = stream.output(x.dtype(), &[x.len(); 2])?;
+    let _operation = stream.operation("diagflat", Work::bytes(square.bytes()));
+    stream.fill(&mut square, &[0])?;
+    let mut diagonal = Layout::contiguous(x.shape());
+    diagonal.strides.iter_mut().for_each(|stride| *stride *= x.len() + 1);
+    square.with_layout(diagonal, |diagonal| stream.copy_into(x.as_untyped(), diagonal))?;
+    Ok(square.cast())
+}

@@ -1,0 +1,199 @@
+//! Exact nearest-neighbour search.
+//!
+//! One pass over the data keeps only the best score in each group of 64 rows. A query's best k rows
+//! lie in its best k groups, so only those groups are scored again, and sorted.
+
+mod maxima;
+mod scores;
+
+use scores::{Columns, Scorer};
+
+use super::indexing::take_along_rows;
+use super::rows::Rows;
+use super::sort::{MAX_LEN, Order, first};
+use super::{TopK, concatenate, map, sort};
+use crate::build::abi::DType;
+use crate::error::{Error, Result, require};
+use crate::runtime::layout::Dims;
+use crate::runtime::{Stream, Tensor, Work};
+
+/// The rows in a group.
+const GROUP: usize = 64;
+/// A part's rows, unless it is its segment's last, are a multiple of the widest tile.
+const TILE: usize = 256;
+/// The most `f32` scores in one piece of scratch.
+const MAX_SCORES: usize = 1 << 24;
+const MAX_DIMENSIONS: usize = 1 << 16;
+const MAX_K: usize = 1 << 16;
+
+/// How near a row is to a query.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Metric {
+    /// The dot product, largest first.
+    #[default]
+    Dot,
+    /// The cosine, largest first. It is 0 with a vector of zeros.
+    Cosine,
+    /// The Euclidean distance, smallest first.
+    L2,
+}
+
+/// The options of [`nearest`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Search<'a> {
+    k: usize,
+    metric: Metric,
+    live: Option<&'a Tensor<u8>>,
+}
+
+impl<'a> Search<'a> {
+    /// The best `k` rows for each query, by dot product.
+    pub fn new(k: usize) -> Self {
+        Self { k, metric: Metric::Dot, live: None }
+    }
+
+    /// How rows are ranked.
+    pub fn metric(self, metric: Metric) -> Self {
+        Self { metric, ..self }
+    }
+
+    /// One byte for each row of all the segments. Rows with a 0 are passed over, whatever they hold.
+    pub fn live(self, mask: &'a Tensor<u8>) -> Self {
+        Self { live: Some(mask), ..self }
+    }
+}
+
+/// Rows of one segment that one launch can read.
+struct Part {
+    data: Tensor,
+    live: Option<Tensor<u8>>,
+    first_row: usize,
+    first_group: usize,
+}
+
+/// For each query, the nearest rows of `segments`, which are numbered through as if joined.
+///
+/// The last axis of `queries`, and the second of each segment, is a vector of `f16`, `bf16` or `f32`.
+/// The result has `k` in place of that axis. Equal scores go by row. If fewer than `k` rows are live and
+/// have a score that is not NaN, the rest have index `u32::MAX` and an infinitely bad score.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let old = stream.upload(&[0.0_f32, 0.0, 9.0, 9.0], [2, 2])?;
+/// let new = stream.upload(&[3.0, 4.0], [1, 2])?;
+/// let query = stream.upload(&[3.0, 4.0], [2])?;
+/// let found = ops::nearest(&stream, &query, &[&old, &new], ops::Search::new(2).metric(ops::Metric::L2))?;
+/// assert_eq!(stream.download(&found.indices).wait()?, [2, 0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub fn nearest<T>(
+    stream: &Stream,
+    queries: &Tensor<T>,
+    segments: &[&Tensor<T>],
+    search: Search<'_>,
+) -> Result<TopK<f32>> {
+    let (len, total) = check(queries, segments, search)?;
+    let bytes = (total * len * queries.dtype().size()) as u64;
+    let _operation =
+        stream.operation("nearest", Work { bytes, flops: (2 * total as u64).saturating_mul(queries.len() as u64) });
+    let queries = Rows::new(stream, queries.as_untyped(), Some(-1))?;
+    let (count, k) = (queries.matrix.shape()[0], search.k);
+    let shape: Dims = queries.kept.iter().copied().chain([k]).collect();
+    if count * k == 0 {
+        return Ok(TopK { values: stream.empty(&shape)?, indices: stream.empty(&shape)? });
+    }
+
+    let (parts, groups) = cut(stream, segments, search.live)?;
+    // Enough queries to keep the tensor cores busy, even where their maxima then take more scratch.
+    let widest = groups.max(k.min(groups) * GROUP);
+    let fitting = (stream.capabilities().max_binding_bytes / 4 / widest.max(len)).max(1);
+    let batch = (MAX_SCORES / widest).max(if widest == groups { 256 } else { 1 }).min(fitting).min(4096);
+    let mut found = [Vec::new(), Vec::new()];
+    for start in (0..count).step_by(batch) {
+        let queries = stream.contiguous(&queries.matrix.slice(0, start..count.min(start + batch))?)?;
+        let results = search_batch(stream, &queries, &parts, groups, search)?;
+        found.iter_mut().zip(results).for_each(|(all, result)| all.push(result));
+    }
+    let [values, indices] = found.map(|batches| match &batches[..] {
+        [only] => only.reshape(&shape),
+        _ => concatenate(stream, &batches.iter().collect::<Vec<_>>(), 0)?.reshape(&shape),
+    });
+    Ok(TopK { values: values?.cast(), indices: indices?.cast() })
+}
+
+/// Gives the vectors' length, and the rows in all.
+fn check<T>(queries: &Tensor<T>, segments: &[&Tensor<T>], search: Search<'_>) -> Result<(usize, usize)> {
+    if !matches!(queries.dtype(), DType::F16 | DType::BF16 | DType::F32) {
+        return Err(Error::Unsupported(format!("nearest in {}; use f16, bf16 or f32", queries.dtype())));
+    }
+    let len = queries.shape().last().copied().unwrap_or(0);
+    require!(len > 0, "a query needs at least one element, but the shape is {:?}", queries.shape());
+    for segment in segments {
+        let fits = segment.dtype() == queries.dtype() && matches!(*segment.shape(), [_, columns] if columns == len);
+        require!(fits, "cannot search {segment:?} with queries of {queries:?}");
+    }
+    let total = segments.iter().fold(0_usize, |total, segment| total.saturating_add(segment.shape()[0]));
+    require!(search.k <= total, "cannot find the nearest {} of {total} rows", search.k);
+    if let Some(mask) = search.live {
+        require!(mask.shape() == [total], "the mask has shape {:?}, not [{total}]", mask.shape());
+    }
+    if len > MAX_DIMENSIONS || search.k > MAX_K || total > MAX_LEN {
+        let limits = format!("{MAX_DIMENSIONS} dimensions, a k of {MAX_K} and {MAX_LEN} rows");
+        return Err(Error::Unsupported(format!("nearest takes at most {limits}")));
+    }
+    Ok((len, total))
+}
+
+/// The parts, and the groups in all. Each part starts a group.
+fn cut<T>(stream: &Stream, segments: &[&Tensor<T>], live: Option<&Tensor<u8>>) -> Result<(Vec<Part>, usize)> {
+    let live = live.map(|mask| stream.contiguous(mask.as_untyped())).transpose()?;
+    let (mut parts, mut first_row, mut first_group) = (Vec::new(), 0, 0);
+    for segment in segments {
+        let matrix = Rows::new(stream, segment.as_untyped(), Some(1))?.matrix;
+        let row_bytes = matrix.strides()[0].max(matrix.shape()[1]) * matrix.dtype().size();
+        let most = ((stream.capabilities().max_binding_bytes / row_bytes).min(MAX_SCORES) / TILE * TILE).max(1);
+        for start in (0..matrix.shape()[0]).step_by(most) {
+            let rows = most.min(matrix.shape()[0] - start);
+            let live = live.as_ref().map(|mask| mask.slice(0, first_row..first_row + rows)).transpose()?;
+            parts.push(Part {
+                data: matrix.slice(0, start..start + rows)?,
+                live: live.map(Tensor::cast),
+                first_row,
+                first_group,
+            });
+            (first_row, first_group) = (first_row + rows, first_group + rows.div_ceil(GROUP));
+        }
+    }
+    Ok((parts, first_group))
+}
+
+fn search_batch(
+    stream: &Stream,
+    queries: &Tensor,
+    parts: &[Part],
+    groups: usize,
+    search: Search<'_>,
+) -> Result<[Tensor; 2]> {
+    let (count, scorer) = (queries.shape()[0], Scorer { stream, queries, metric: search.metric });
+    let mut maxima = stream.output(DType::F32, &[count, groups])?;
+    for part in parts {
+        let own = part.first_group..part.first_group + part.data.shape()[0].div_ceil(GROUP);
+        maxima
+            .with_layout(maxima.layout().window([&(0..count), &own]), |maxima| maxima::find(&scorer, part, maxima))?;
+    }
+    // In the order of their rows, so that equal scores go by row.
+    let [_, best] = first(stream, &maxima, Order::Largest, search.k.min(groups))?;
+    let chosen = sort(stream, &best, 1)?.cast();
+
+    let shape = [count, best.shape()[1] * GROUP];
+    let (mut scores, mut ids) = (stream.empty(shape)?, stream.empty(shape)?);
+    parts.iter().try_for_each(|part| scorer.run(part, Columns::Groups(&chosen, &mut ids), &mut scores))?;
+    let [mut values, among] = first(stream, scores.as_untyped(), Order::Largest, search.k)?;
+    if search.metric == Metric::L2 {
+        values = map(stream, &values, |negated_square| negated_square.abs().sqrt())?;
+    }
+    Ok([values, take_along_rows(stream, ids.as_untyped(), &among)?])
+}

@@ -1,0 +1,72 @@
+//! Scores without tensor cores, by `cuda/row_scores.cu`.
+
+use super::{GROUP, Metric, Part, TILE};
+use crate::backend::Grid;
+use crate::error::Result;
+use crate::ops::rows;
+use crate::runtime::kernels::RowScores;
+use crate::runtime::{Stream, Tensor};
+
+pub struct Scorer<'a> {
+    pub stream: &'a Stream,
+    /// Contiguous.
+    pub queries: &'a Tensor,
+    pub metric: Metric,
+}
+
+/// What a row of scores is of.
+pub enum Columns<'a> {
+    /// The part's rows.
+    Rows,
+    /// Those rows' terms, whatever the query.
+    Terms,
+    /// The members of each query's groups, whose numbers go to the second tensor.
+    Groups(&'a Tensor<u32>, &'a mut Tensor<u32>),
+}
+
+impl Scorer<'_> {
+    /// What turns a dot product with each row into its rank, padded with NaN to whole tiles.
+    pub fn terms(&self, part: &Part) -> Result<Tensor<f32>> {
+        let mut terms = self.stream.empty([1, part.data.shape()[0].next_multiple_of(TILE)])?;
+        self.run(part, Columns::Terms, &mut terms).map(|()| terms)
+    }
+
+    /// Fills the contiguous `scores`, or those of them that are this part's.
+    pub fn run(&self, part: &Part, columns: Columns<'_>, scores: &mut Tensor<f32>) -> Result<()> {
+        let (stream, data, terms) = (self.stream, &part.data, matches!(columns, Columns::Terms));
+        // The dot product's terms are only the mask.
+        let len = if terms && self.metric == Metric::Dot { 0 } else { data.shape()[1] };
+        let (width, total) = (rows::packet_width(&[self.queries, data]), scores.len());
+        let lanes = (len / width).div_ceil(crate::tune("LANES", 4)).next_power_of_two().min(32);
+        let (no_mask, no_groups, mut no_ids) = (stream.empty([])?, stream.empty([])?, stream.empty([])?);
+        let (groups, ids, group) = match columns {
+            Columns::Groups(groups, ids) => (groups, ids, GROUP as u32),
+            _ => (&no_groups, &mut no_ids, 0),
+        };
+        let kernel = RowScores {
+            queries: self.queries,
+            data,
+            live: part.live.as_ref().unwrap_or(&no_mask),
+            groups,
+            columns: scores.shape()[1] as u32,
+            scores,
+            ids,
+            metric: self.metric as u32,
+            terms: terms.into(),
+            has_live: part.live.is_some().into(),
+            group,
+            first_group: part.first_group as u32,
+            first_id: part.first_row as u32,
+            lanes: lanes as u32,
+            total: total as u32,
+            rows: data.shape()[0] as u32,
+            len: len as u32,
+            query_stride: self.queries.shape()[1],
+            data_stride: data.strides()[0],
+            width,
+        };
+        // SAFETY: a row is read only if it is below `rows`, there is a query for each row of scores and
+        // a group for each 64 columns, and one thread writes each score.
+        unsafe { kernel.launch(stream, Grid::threads(total * lanes)) }
+    }
+}

@@ -1,0 +1,130 @@
+//! Softmax and layer norm.
+
+use super::map::convert;
+use super::rows::{self, Rows};
+use super::{accumulator, check_alike, check_float, map, max, mean, sum};
+use crate::backend::{Capabilities, Grid};
+use crate::build::abi::DType;
+use crate::error::{Result, require};
+use crate::runtime::kernels::NormalizeRows;
+use crate::runtime::layout::Dims;
+use crate::runtime::{Stream, Tensor, Work};
+
+const THREADS: usize = 256;
+/// What a thread keeps in registers.
+const ITEMS: usize = 32;
+
+/// `exp(x) / sum(exp(x))` along `axis`, without overflow.
+pub fn softmax<T>(stream: &Stream, x: &Tensor<T>, axis: isize) -> Result<Tensor<T>> {
+    check_float(stream, "softmax", x)?;
+    let _operation = stream.operation("softmax", Work::bytes(2 * x.bytes()));
+    let rows = Rows::new(stream, x.as_untyped(), Some(axis))?;
+    let x = &rows.matrix;
+    let y = if suits_one_kernel(stream.capabilities(), x) {
+        normalize_rows(stream, x, None, 0.0)?
+    } else {
+        let powers = shifted_powers(stream, x, &along(stream, max, x, 1)?)?;
+        map(stream, (&powers, &along(stream, sum, &powers, 1)?), |(power, total)| (power / total).cast_to(x.dtype()))?
+    };
+    rows.restore(stream, &y).map(Tensor::cast)
+}
+
+/// The gradient with respect to a softmax's input, from its output `y` and the gradient `dy` there.
+pub fn softmax_grad<T>(stream: &Stream, y: &Tensor<T>, dy: &Tensor<T>, axis: isize) -> Result<Tensor<T>> {
+    check_float(stream, "softmax_grad", y)?;
+    check_alike("softmax_grad", y, dy)?;
+    let _operation = stream.operation("softmax_grad", Work::bytes(3 * y.bytes()));
+    let wide = accumulator(y.dtype());
+    let products: Tensor = map(stream, (y, dy), |(y, dy)| (y * dy).cast_to(wide))?;
+    let expected = along(stream, sum, &products, axis)?;
+    map(stream, (y, dy, &expected), |(y, dy, expected)| y * (dy - y.with(expected.re)))
+}
+
+/// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis, which is the only
+/// axis of `weight` and `bias`.
+pub fn layer_norm<T>(
+    stream: &Stream,
+    x: &Tensor<T>,
+    weight: &Tensor<T>,
+    bias: &Tensor<T>,
+    epsilon: f64,
+) -> Result<Tensor<T>> {
+    check_float(stream, "layer_norm", x)?;
+    check_alike("layer_norm", weight, bias)?;
+    let matches = weight.dtype() == x.dtype() && x.shape().last().is_some_and(|&len| weight.shape() == [len]);
+    require!(matches, "layer_norm of {x:?} cannot take a weight of {weight:?}");
+    require!((0.0..).contains(&epsilon), "layer_norm needs an epsilon of at least 0, not {epsilon}");
+    let _operation = stream.operation("layer_norm", Work::bytes(2 * x.bytes()));
+    let rows = Rows::new(stream, x.as_untyped(), Some(-1))?;
+    let (x, weight, bias) =
+        (&rows.matrix, &stream.contiguous(weight.as_untyped())?, &stream.contiguous(bias.as_untyped())?);
+    let y = if suits_one_kernel(stream.capabilities(), x) {
+        normalize_rows(stream, x, Some([weight, bias]), epsilon as f32)?
+    } else {
+        let wide = convert(stream, x, accumulator(x.dtype()))?;
+        let centre = along(stream, mean, &wide, 1)?;
+        let variance = along(stream, mean, &map(stream, (&wide, &centre), |(x, centre)| (x - centre).powi(2))?, 1)?;
+        map(stream, (&wide, &centre, &variance, weight, bias), |(x, centre, variance, weight, bias)| {
+            weight.with(((x - centre) / (variance + epsilon).sqrt()).re) * weight + bias
+        })?
+    };
+    rows.restore(stream, &y).map(Tensor::cast)
+}
+
+type Reduction = fn(&Stream, &Tensor, isize) -> Result<Tensor>;
+
+/// A reduction that keeps its axis, with length one.
+pub(super) fn along(stream: &Stream, reduce: Reduction, x: &Tensor, axis: isize) -> Result<Tensor> {
+    let mut shape = Dims::from_slice(x.shape());
+    shape[x.layout().axis(axis)?] = 1;
+    reduce(stream, x, axis)?.reshape(shape)
+}
+
+/// `exp(x - shift)` in the accumulator's type.
+pub(super) fn shifted_powers(stream: &Stream, x: &Tensor, shift: &Tensor) -> Result<Tensor> {
+    map(stream, (x, shift), |(x, shift)| (x - shift).exp().cast_to(accumulator(x.dtype)))
+}
+
+/// The kernel gives a row to one block. Reductions and maps serve what that cannot, or would do slowly.
+fn suits_one_kernel(device: &Capabilities, x: &Tensor) -> bool {
+    let (rows, len) = (x.shape()[0], x.shape()[1]);
+    // Each item takes an iteration or two in each of five loops.
+    let longest = device.loop_budget.map_or(1 << 22, |budget| budget / 16 * THREADS);
+    let is_spread = len <= 1 << 16 || 4 * rows >= device.multiprocessors;
+    x.is_empty() || (x.dtype() != DType::F64 && len <= longest && is_spread)
+}
+
+fn normalize_rows(stream: &Stream, x: &Tensor, affine: Option<[&Tensor; 2]>, epsilon: f32) -> Result<Tensor> {
+    let (mut y, len) = (stream.output(x.dtype(), x.shape())?, x.shape()[1]);
+    if y.is_empty() {
+        return Ok(y);
+    }
+    let [weight, bias] = affine.unwrap_or([x, x]);
+    let width = rows::packet_width(&[x, weight, bias]);
+    // Enough lanes to hold the row, and to read whole cache lines where it is that long.
+    let line = (128 / (width * x.dtype().size())).min(32).min(len / width);
+    let lanes = len.div_ceil(ITEMS).max(line).next_power_of_two().min(THREADS);
+    for batch in rows::batches(stream, [x, &y]) {
+        let x = &rows::take(x, &batch);
+        let [weight, bias] = affine.unwrap_or([x, x]);
+        rows::write(&mut y, &batch, |y| {
+            let (rows, stride, norm) = (batch.len(), x.strides()[0], affine.is_some().into());
+            let kernel = NormalizeRows {
+                x,
+                weight,
+                bias,
+                y,
+                rows,
+                stride,
+                len: len as u32,
+                lanes: lanes as u32,
+                epsilon,
+                width,
+                norm,
+            };
+            // SAFETY: the kernel stays within `len` of each of the rows, which are whole packets.
+            unsafe { kernel.launch(stream, Grid::threads(rows * lanes)) }
+        })?;
+    }
+    Ok(y)
+}

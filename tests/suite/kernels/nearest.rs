@@ -1,0 +1,135 @@
+//! Nearest-neighbour search.
+
+use fastrand::Rng;
+use warpline::ops::{self, Metric, Search};
+use warpline::{Stream, bf16, f16};
+
+use crate::support::array::{Array, read};
+use crate::support::number::{Number, for_types};
+use crate::support::{Outcome, Target, assert_fails, cases};
+
+cases![
+    every_metric_matches_the_host,
+    ties_dead_rows_and_nan_are_settled,
+    a_search_crosses_a_binding,
+    mistakes_are_refused
+];
+
+/// Larger is nearer.
+fn nearness<T: Number>(metric: Metric, query: &[T], row: &[T]) -> f64 {
+    let sum = |term: fn(f64, f64) -> f64| query.iter().zip(row).map(|(q, r)| term(q.real(), r.real())).sum::<f64>();
+    match metric {
+        Metric::Dot => sum(|q, r| q * r),
+        Metric::Cosine => sum(|q, r| q * r) / (sum(|q, _| q * q) * sum(|_, r| r * r)).sqrt(),
+        _ => -sum(|q, r| (q - r).powi(2)).sqrt(),
+    }
+}
+
+fn check<T: Number>(
+    stream: &Stream,
+    rng: &mut Rng,
+    metric: Metric,
+    [count, len, k]: [usize; 3],
+    sizes: &[usize],
+) -> Outcome {
+    let queries = Array::<T>::random(rng, &[count, len]);
+    let segments: Vec<_> = sizes.iter().map(|&rows| Array::<T>::random(rng, &[rows, len])).collect();
+    let rows: Vec<&[T]> = segments.iter().flat_map(|segment| segment.values.chunks(len)).collect();
+    let has_mask = rng.bool();
+    let live: Vec<u8> = rows.iter().map(|_| if has_mask { rng.u8(..4) } else { 1 }).collect();
+
+    let tensors = segments.iter().map(|segment| segment.upload_strided(rng, stream)).collect::<Outcome<Vec<_>>>()?;
+    let (mask, search) = (stream.upload(&live, [live.len()])?, Search::new(k).metric(metric));
+    let search = if has_mask { search.live(&mask) } else { search };
+    let found =
+        ops::nearest(stream, &queries.upload_strided(rng, stream)?, &tensors.iter().collect::<Vec<_>>(), search)?;
+    assert_eq!(found.indices.shape(), [count, k]);
+    let (scores, indices) = (read(stream, &found.values)?, read(stream, &found.indices)?);
+
+    for (i, query) in queries.values.chunks(len).enumerate().filter(|(i, _)| i % 7 == 0 || i + 1 == count) {
+        let all: Vec<f64> = rows
+            .iter()
+            .zip(&live)
+            .map(|(row, &live)| if live > 0 { nearness(metric, query, row) } else { f64::MIN })
+            .collect();
+        let mut best = all.clone();
+        best.sort_by(|a, b| b.total_cmp(a));
+        for (rank, wanted) in best[..k].iter().enumerate() {
+            let (index, score) = (indices[i * k + rank], f64::from(scores[i * k + rank]));
+            let score = if metric == Metric::L2 { -score } else { score };
+            let is_right = (all[index as usize] - wanted).abs() < 1e-3 && (score - all[index as usize]).abs() < 1e-3;
+            assert!(
+                is_right && !indices[i * k..][..rank].contains(&index),
+                "{} {metric:?} {count}x{len}: rank {rank} of {i}",
+                T::DTYPE
+            );
+        }
+    }
+    Ok(())
+}
+
+fn every_metric_matches_the_host(target: &Target) -> Outcome {
+    fn run<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        for metric in [Metric::Dot, Metric::Cosine, Metric::L2] {
+            check::<T>(stream, rng, metric, [1, 384, 10], &[3000, 0, 65, 1])?;
+            check::<T>(stream, rng, metric, [2, 13, 100], &[700, 300])?;
+            check::<T>(stream, rng, metric, [9, 72, 3], &[257, 4000])?;
+            check::<T>(stream, rng, metric, [131, 16, 2], &[5000, 63])?;
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(39));
+    for_types!(stream, run(stream, rng), f16, bf16, f32);
+    Ok(())
+}
+
+fn ties_dead_rows_and_nan_are_settled(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    let mut rows = vec![[f16::ZERO; 8]; 1000];
+    (rows[900], rows[70], rows[500], rows[3], rows[71]) =
+        ([f16::ONE; 8], [f16::ONE; 8], [f16::ONE; 8], [f16::NAN; 8], [f16::NAN; 8]);
+    let data = stream.upload(rows.as_flattened(), [1000, 8])?;
+    let few: Vec<u8> = (0..1000).map(|row| [3, 500, 999].contains(&row).into()).collect();
+    let few = stream.upload(&few, [1000])?;
+    for (count, metric) in
+        [1, 40].into_iter().flat_map(|count| [Metric::Dot, Metric::Cosine, Metric::L2].map(|m| (count, m)))
+    {
+        let (queries, search) = (ops::full(stream, [count, 8], f16::ONE)?, Search::new(4).metric(metric));
+        assert_eq!(
+            read(stream, &ops::nearest(stream, &queries, &[&data], search)?.indices)?,
+            [70, 500, 900, 0].repeat(count)
+        );
+        let found = ops::nearest(stream, &queries, &[&data], search.live(&few))?;
+        assert_eq!(read(stream, &found.indices)?, [500, 999, u32::MAX, u32::MAX].repeat(count));
+        assert_eq!(
+            read(stream, &found.values)?[3],
+            if metric == Metric::L2 { f32::INFINITY } else { f32::NEG_INFINITY }
+        );
+    }
+    Ok(())
+}
+
+fn a_search_crosses_a_binding(target: &Target) -> Outcome {
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(40));
+    check::<f32>(stream, rng, Metric::L2, [1, 512, 5], &[67_000])?;
+    if stream.engine().info().software {
+        Ok(())
+    } else {
+        check::<f16>(stream, rng, Metric::Cosine, [300, 24, 10], &[150_001])
+    }
+}
+
+fn mistakes_are_refused(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    let (query, data) = (stream.zeros::<f32>([4])?, stream.zeros::<f32>([3, 4])?);
+    assert_fails!(ops::nearest(stream, &query, &[&data.t()], Search::new(1)), InvalidInput, "[4, 3]");
+    assert_fails!(ops::nearest(stream, &query, &[&data], Search::new(4)), InvalidInput, "of 3 rows");
+    assert_fails!(
+        ops::nearest(stream, &query, &[&data], Search::new(1).live(&stream.zeros([2])?)),
+        InvalidInput,
+        "mask"
+    );
+    assert_eq!(ops::nearest(stream, &query, &[], Search::new(0))?.indices.shape(), [0]);
+    assert_eq!(ops::nearest(stream, &stream.zeros([0, 4])?, &[&data], Search::new(2))?.values.shape(), [0, 2]);
+    Ok(())
+}
