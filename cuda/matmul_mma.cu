@@ -2,9 +2,9 @@
 // [batch, m, k] by [batch, n, k]. With AT or BT, that operand is stored [batch, k, m] or [batch, k, n].
 // Stored rows start on 16 bytes. With `wide`, C is f32.
 //
-// Four warps each compute a quarter of a square tile, from a ring of swizzled slices of k in shared
-// memory. Results pass through shared memory too, so C needs no alignment. Bound by the tensor cores
-// and by shared memory.
+// Eight warps, two down and four across, compute a tile from a ring of swizzled slices of k in shared
+// memory, and load each step's fragments during the step before. Results pass through shared memory
+// too, so C needs no alignment. Bound by the tensor cores, or with a small tile by L2.
 //
 //@ args a: &[T], b: &[T], bias: &[T], residual: &[T], c: &mut [any], m: u32, n: u32, k: u32
 //@ args wide: u32, has_bias: u32, activation: u32, has_residual: u32
@@ -12,40 +12,35 @@
 //@ variant T = f16 bf16
 //@ variant AT = 0 1
 //@ variant BT = 0 1
-//@ variant TILE = 128 64
-//@ threads 128
+//@ variant ROWS/COLUMNS/SLICE = 128/256/64 128/128/32 64/64/64
+//@ threads 256
 //@ tiers 75 80
 
-#include <type_traits>
-
-#include "include/activation.cuh"
+#include "include/half_epilogue.cuh"
 #include "include/mma.cuh"
 
-struct __half;
-constexpr bool BFLOAT = !std::is_same_v<T, __half>;
-constexpr int DEPTH = 32;
-// Three stages are the 48 KiB that need no opting in. Turing's third is in its registers.
+// The planner's `shared_bytes` counts these. Turing's third stage is in its registers.
 #if __CUDA_ARCH__ >= 800
-constexpr int STAGES = 3;
+constexpr int STAGES = 3, DEPTH = SLICE;
 #else
-constexpr int STAGES = 2;
+constexpr int STAGES = 2, DEPTH = COLUMNS > 128 ? 32 : SLICE;
 #endif
-constexpr int SLICE_CHUNKS = TILE * DEPTH / 8;
-constexpr int QUARTER = TILE / 2, FRAGMENTS = QUARTER / 16;
+constexpr int WARP_ROWS = ROWS / 2, WARP_COLUMNS = COLUMNS / 4;
 // Tiles are taken in bands of this many rows, so that those in progress share operands in L2.
 constexpr uint32_t BAND = 16;
 
 // One operand's way from global memory to the tensor cores, in chunks of eight elements.
-template <bool TRANSPOSED>
+template <int TILE, bool TRANSPOSED>
 struct Operand {
-  static constexpr int ACROSS = (TRANSPOSED ? TILE : DEPTH) / 8, COPIES = SLICE_CHUNKS / THREADS, LINE_STEP = THREADS / ACROSS;
+  static constexpr int CHUNKS = TILE * DEPTH / 8, ACROSS = (TRANSPOSED ? TILE : DEPTH) / 8;
+  static constexpr int COPIES = CHUNKS / THREADS, LINE_STEP = THREADS / ACROSS;
   const T* next;
   uint64_t stride;
   int rows_left, k_left;
   ChunkCopy copies[COPIES];
 
   // The swizzle puts the same chunk of eight neighbouring lines in different banks.
-  __device__ static int place(int line, int chunk) { return line * ACROSS + (chunk ^ (TRANSPOSED ? line % 8 : line / 2 % 4)); }
+  __device__ static int place(int line, int chunk) { return line * ACROSS + (chunk ^ (ACROSS >= 8 ? line % 8 : line / 2 % 4)); }
   __device__ static int own_place(int copy) { return place(threadIdx.x / ACROSS, threadIdx.x % ACROSS) + copy * THREADS; }
 
   __device__ Operand(const T* matrix, uint64_t stride, uint32_t first_row, uint32_t rows, uint32_t k) : stride(stride) {
@@ -55,17 +50,22 @@ struct Operand {
     k_left = k - (TRANSPOSED ? line : along);
   }
 
-  __device__ void begin(uint4* slice) {
-    const int lines_left = TRANSPOSED ? k_left : rows_left, bytes = 2 * min(max(TRANSPOSED ? rows_left : k_left, 0), 8);
+  __device__ int bytes() const { return 2 * min(max(TRANSPOSED ? rows_left : k_left, 0), 8); }
+
+  // Starts every STEPS-th copy of the next slice, from `step` on.
+  template <int STEPS>
+  __device__ void begin(uint4* slice, int step) {
 #pragma unroll
-    for (int i = 0; i < COPIES; i++) copies[i].begin(slice + own_place(i), next + i * LINE_STEP * stride, i * LINE_STEP < lines_left ? bytes : 0);
-    next += TRANSPOSED ? DEPTH * stride : DEPTH;
-    k_left -= DEPTH;
+    for (int i = step; i < COPIES; i += STEPS) {
+      copies[i].begin(slice + own_place(i), next + i * LINE_STEP * stride, i * LINE_STEP < (TRANSPOSED ? k_left : rows_left) ? bytes() : 0);
+    }
   }
 
-  __device__ void end(uint4* slice) const {
+  __device__ void end(uint4* slice) {
 #pragma unroll
-    for (int i = 0; i < COPIES; i++) copies[i].end(slice + own_place(i));
+    for (int i = 0; i < COPIES; i++) copies[i].end(slice + own_place(i), bytes());
+    next += TRANSPOSED ? DEPTH * stride : DEPTH;
+    k_left -= DEPTH;
   }
 
   // 16 rows by 16 of k, as four matrices that go down and then along k.
@@ -75,81 +75,81 @@ struct Operand {
   }
 };
 
-constexpr int PITCH = QUARTER + 8;
+using A = Operand<ROWS, AT>;
+using B = Operand<COLUMNS, BT>;
+constexpr int STEPS = DEPTH / 16, PITCH = WARP_COLUMNS + 8;
 
-// Finishes and stores a warp's 16 rows, a lane to each column.
+struct Stage {
+  uint4 a[A::CHUNKS], b[B::CHUNKS];
+};
+
+struct Fragments {
+  uint32_t a[WARP_ROWS / 16][4], b[WARP_COLUMNS / 16][4];
+
+  __device__ void load(const Stage& stage, int row, int column, int step) {
+#pragma unroll
+    for (int j = 0; j < WARP_COLUMNS / 16; j++) B::load(b[j], stage.b, column + 16 * j, 16 * step);
+#pragma unroll
+    for (int i = 0; i < WARP_ROWS / 16; i++) A::load(a[i], stage.a, row + 16 * i, 16 * step);
+  }
+};
+
+// A warp's 16 rows, a lane to each column.
 __device__ __noinline__ void store_rows(const Args& args, const float* staged, uint64_t batch, uint32_t row, uint32_t column) {
 #pragma unroll 1
-  for (uint32_t along = threadIdx.x % 32; along < QUARTER && column + along < args.n; along += 32) {
-    float sums[16];
-    const float bias = args.has_bias ? float(args.bias[column + along]) : -0.0f;
-#pragma unroll
-    for (int i = 0; i < 16; i++) sums[i] = staged[i * PITCH + along] + bias;
-    activate<16>(sums, args.activation);
-    if (args.has_residual) {
-#pragma unroll
-      for (int i = 0; i < 16; i++) sums[i] += float(args.residual[(batch * args.m + min(row + i, args.m - 1)) * args.n + column + along]);
-    }
-    const uint64_t at = batch * args.c_strides[0] + row * args.c_strides[1] + column + along;
-#pragma unroll
-    for (int i = 0; i < 16; i++) {
-      if (row + i >= args.m) break;
-      if (args.wide) static_cast<float*>(args.c)[at + i * args.c_strides[1]] = sums[i];
-      else static_cast<T*>(args.c)[at + i * args.c_strides[1]] = T(sums[i]);
-    }
+  for (uint32_t along = threadIdx.x % 32; along < WARP_COLUMNS && column + along < args.n; along += 32) {
+    store_column<16>(args, staged + along, PITCH, batch, row, column + along);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) KERNEL(const __grid_constant__ Args args) {
-  __shared__ uint4 ring[STAGES][2][SLICE_CHUNKS];
-  const uint32_t m_tiles = (args.m + TILE - 1) / TILE, n_tiles = (args.n + TILE - 1) / TILE;
+extern "C" __global__ void __launch_bounds__(THREADS, ROWS > 64 ? 1 : 2) KERNEL(const __grid_constant__ Args args) {
+  extern __shared__ Stage ring[];
+  const uint32_t m_tiles = (args.m + ROWS - 1) / ROWS, n_tiles = (args.n + COLUMNS - 1) / COLUMNS;
   const uint32_t batch = blockIdx.x / (m_tiles * n_tiles), in_batch = blockIdx.x % (m_tiles * n_tiles);
   const uint32_t band = in_batch / n_tiles / BAND * BAND, in_band = in_batch - band * n_tiles, height = min(BAND, m_tiles - band);
-  const uint32_t first_row = (band + in_band % height) * TILE, first_column = in_band / height * TILE;
-  const int warp = threadIdx.x / 32, row = warp / 2 * QUARTER, column = warp % 2 * QUARTER;
+  const uint32_t first_row = (band + in_band % height) * ROWS, first_column = in_band / height * COLUMNS;
+  const int warp = threadIdx.x / 32, row = warp / 4 * WARP_ROWS, column = warp % 4 * WARP_COLUMNS;
 
-  Operand<AT> a(args.a + batch * args.a_strides[0], args.a_strides[1], first_row, args.m, args.k);
-  Operand<BT> b(args.b + batch * args.b_strides[0], args.b_strides[1], first_column, args.n, args.k);
-  const auto begin = [&](int stage) { a.begin(ring[stage][0]), b.begin(ring[stage][1]), ChunkCopy::commit(); };
-  const auto end = [&](int stage) { a.end(ring[stage][0]), b.end(ring[stage][1]); };
+  A a(args.a + batch * args.a_strides[0], args.a_strides[1], first_row, args.m, args.k);
+  B b(args.b + batch * args.b_strides[0], args.b_strides[1], first_column, args.n, args.k);
+  const auto end = [&](Stage& stage) { a.end(stage.a), b.end(stage.b), ChunkCopy::commit(); };
 #pragma unroll
-  for (int stage = 0; stage < STAGES - 1; stage++) begin(stage), end(stage);
+  for (int stage = 0; stage < STAGES - 1; stage++) a.begin<1>(ring[stage].a, 0), b.begin<1>(ring[stage].b, 0), end(ring[stage]);
+  ChunkCopy::wait<STAGES - 2>();
+  __syncthreads();
 
-  float sums[FRAGMENTS][2 * FRAGMENTS][4] = {};
+  float sums[WARP_ROWS / 16][WARP_COLUMNS / 8][4] = {};
+  Fragments fragments[2];
+  fragments[0].load(ring[0], row, column, 0);
   int stage = 0, vacant = STAGES - 1;
 #pragma unroll 1
   for (uint32_t done = 0; done < args.k; done += DEPTH) {
-    ChunkCopy::wait<STAGES - 2>();
-    __syncthreads();
 #pragma unroll
-    for (int k = 0; k < DEPTH; k += 16) {
-      uint32_t from_a[FRAGMENTS][4], from_b[FRAGMENTS][4];
+    for (int step = 0; step < STEPS; step++) {
+      if (step == STEPS - 1) {
+        end(ring[vacant]);
+        ChunkCopy::wait<STAGES - 2>();
+        __syncthreads();
+        vacant = stage, stage = stage + 1 == STAGES ? 0 : stage + 1;
+      }
+      fragments[(step + 1) % 2].load(ring[stage], row, column, (step + 1) % STEPS);
+      if (step < STEPS - 1) a.begin<STEPS - 1>(ring[vacant].a, step), b.begin<STEPS - 1>(ring[vacant].b, step);
+      const Fragments& now = fragments[step % 2];
 #pragma unroll
-      for (int i = 0; i < FRAGMENTS; i++) a.load(from_a[i], ring[stage][0], row + 16 * i, k), b.load(from_b[i], ring[stage][1], column + 16 * i, k);
-      // After the first fragments, so that the tensor cores start as soon as they can.
-      if (k == 0) begin(vacant);
+      for (int i = 0; i < WARP_ROWS / 16; i++) {
 #pragma unroll
-      for (int i = 0; i < FRAGMENTS; i++) {
-#pragma unroll
-        for (int j = 0; j < 2 * FRAGMENTS; j++) mma<BFLOAT>(sums[i][j], from_a[i], from_b[j / 2][j % 2], from_b[j / 2][j % 2 + 2]);
+        for (int j = 0; j < WARP_COLUMNS / 8; j++) mma(sums[i][j], now.a[i], now.b[j / 2][j % 2], now.b[j / 2][j % 2 + 2]);
       }
     }
-    end(vacant);
-    vacant = stage, stage = stage + 1 == STAGES ? 0 : stage + 1;
   }
   ChunkCopy::wait<0>();
   __syncthreads();
 
   float* staged = reinterpret_cast<float*>(ring) + warp * 16 * PITCH;
-  float* own = staged + threadIdx.x % 32 / 4 * PITCH + threadIdx.x % 4 * 2;
 #pragma unroll
-  for (int i = 0; i < FRAGMENTS; i++) {
+  for (int i = 0; i < WARP_ROWS / 16; i++) {
     if (first_row + row + 16 * i >= args.m) break;
-#pragma unroll
-    for (int j = 0; j < 2 * FRAGMENTS; j++) {
-      *reinterpret_cast<float2*>(own + 8 * j) = {sums[i][j][0], sums[i][j][1]};
-      *reinterpret_cast<float2*>(own + 8 * j + 8 * PITCH) = {sums[i][j][2], sums[i][j][3]};
-    }
+    stage_sums(staged, PITCH, sums[i]);
     __syncwarp();
     store_rows(args, staged, batch, first_row + row + 16 * i, first_column + column);
     __syncwarp();

@@ -7,10 +7,11 @@
 // memory.
 //
 //@ args input: &[any], output: &mut [any], states: &mut [any], len: usize, tiles: u32
-//@ variant PACKETS = 8 12 16
 //@ threads 256
 
 constexpr int WARPS = THREADS / 32;
+// With three blocks to a multiprocessor, this keeps the most bytes in flight.
+constexpr int PACKETS = 12;
 constexpr uint32_t TILE = THREADS * PACKETS * 4;
 // The high word of a tile's state; the low word is the sum.
 enum Known : uint32_t { NOTHING, OWN_TOTAL, PREFIX };
@@ -42,7 +43,7 @@ __device__ uint32_t look_back(const volatile uint64_t* state, int64_t earlier) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, PACKETS <= 8 ? 4 : PACKETS <= 12 ? 3 : 2) KERNEL(const Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) KERNEL(const Args args) {
   __shared__ uint32_t ticket, warp_sums[WARPS];
   if (threadIdx.x == 0) ticket = atomicAdd(static_cast<uint32_t*>(args.states), 1);
   __syncthreads();

@@ -78,8 +78,10 @@ fn main(at: Position) {
         let bits = load_element(args.source_offset + start + origin);
         let to = row * args.len + offsets[digit_of(bits, args.shift)] + place;
         store_element(args.destination_offset + to, bits);
-#if PAIRS in 1
-        if args.has_values != 0u { sorted_values_store(to, values_load(start + origin)); } else { sorted_values_store(to, tile * TILE + origin); }
+#if PAYLOAD in 1
+        sorted_values_store(to, tile * TILE + origin);
+#elif PAYLOAD in 2
+        sorted_values_store(to, values_load(start + origin));
 #endif
     }
 }

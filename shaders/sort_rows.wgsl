@@ -1,4 +1,4 @@
-// The twin of cuda/sort_rows.cu.
+// The twin of cuda/sort_rows.cu. It drops no candidates: a count of them would not fit in 32 KiB.
 
 #include "lib/keys.wgsl"
 

@@ -4,14 +4,15 @@
 // is f32. Every stored row starts on 16 bytes, and C's are written in whole chunks of eight.
 //
 // Four subgroups of 32 each compute a quarter of a square tile. The next slice of k is fetched to
-// registers while the current one is multiplied from shared memory. Bound by shared memory.
+// registers while the current one is multiplied from shared memory, where a second slice would cost
+// more in resident blocks than it saved in barriers.
 //
 //@ args a: &[f16], b: &[f16], bias: &[f16], residual: &[f16], c: &mut [any], batches: u32, m: u32, n: u32, k: u32
 //@ args wide: u32, has_bias: u32, activation: u32, has_residual: u32
 //@ args a_strides: [usize; 2], b_strides: [usize; 2], c_strides: [usize; 2]
 //@ variant AT = 0 1
 //@ variant BT = 0 1
-//@ variant TILE = 128 64
+//@ variant ROWS/COLUMNS = 128/128 64/64
 //@ threads 128
 
 #extension GL_EXT_control_flow_attributes : require
@@ -31,39 +32,49 @@ layout(push_constant) uniform Args {
   uint a_batch, a_stride, b_batch, b_stride, c_batch, c_stride;
 } args;
 
-const uint DEPTH = 32, QUARTER = TILE / 2, FRAGMENTS = QUARTER / 16, COPIES = TILE * DEPTH / 8 / THREADS, BAND = 16;
+const uint DEPTH = 32, BAND = 16, WARP_ROWS = ROWS / 2, WARP_COLUMNS = COLUMNS / 2;
+const uint DOWN = WARP_ROWS / 16, ACROSS = WARP_COLUMNS / 16;
+const uint STAGED_PITCH = WARP_COLUMNS / 4 + 1;
+const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 const uint RELU = 1, SIGMOID = 2, TANH = 3, GELU = 4;
-// In chunks of eight halves. One chunk of padding a line clears the bank conflicts.
-const uint SLICE = TILE * (DEPTH / 8 + 1);
-shared uvec4 slices[4 * SLICE];
 
-uint across(bool transposed) { return (transposed ? TILE : DEPTH) / 8; }
+// How an operand's slice lies in shared memory, in chunks of eight halves.
+struct Slice {
+  bool transposed;
+  // One chunk of padding a line clears the bank conflicts.
+  uint across, pitch, start;
+};
+const uint A_ACROSS = (AT == 1 ? ROWS : DEPTH) / 8, B_ACROSS = (BT == 1 ? COLUMNS : DEPTH) / 8;
+const uint A_COPIES = ROWS * DEPTH / 8 / THREADS, B_COPIES = COLUMNS * DEPTH / 8 / THREADS;
+const Slice OF_A = Slice(AT == 1, A_ACROSS, A_ACROSS + 1, 0), OF_B = Slice(BT == 1, B_ACROSS, B_ACROSS + 1, ROWS * (DEPTH / 8 + 1));
+shared uvec4 slices[(ROWS + COLUMNS) * (DEPTH / 8 + 1)];
 
 // The stored line of one of this thread's chunks, and its first element along that line.
-uvec2 own_chunk(bool transposed, uint copy) {
-  const uint chunk = gl_LocalInvocationIndex + copy * THREADS;
-  return uvec2(chunk / across(transposed), chunk % across(transposed) * 8);
+uvec2 own_chunk(Slice slice, uint copy) {
+  return uvec2(gl_LocalInvocationIndex / slice.across + copy * (THREADS / slice.across), gl_LocalInvocationIndex % slice.across * 8);
 }
 
 // Past an edge it is a chunk at the edge, so that no branch holds the loads apart.
-uint source(bool transposed, uint copy, uint start, uint stride, uint first_row, uint rows, uint first_k) {
-  const uvec2 at = min(uvec2(first_row, first_k) + (transposed ? own_chunk(true, copy).yx : own_chunk(false, copy)), uvec2(rows, args.k) - 1);
-  return (start + (transposed ? at.y * stride + at.x : at.x * stride + at.y)) / 8;
+uint source(Slice slice, uint copy, uint start, uint stride, uint first_row, uint rows, uint first_k) {
+  const uvec2 own = own_chunk(slice, copy), at = min(uvec2(first_row, first_k) + (slice.transposed ? own.yx : own), uvec2(rows, args.k) - 1);
+  return start / 8 + (slice.transposed ? at.y * (stride / 8) + at.x / 8 : at.x * (stride / 8) + at.y / 8);
 }
 
 // Only what lies past k must be zero; rows past an edge reach only results that are not stored.
-void keep(bool transposed, uint copy, uint slice, uint first_k, uvec4 chunk) {
-  const uvec2 own = own_chunk(transposed, copy);
-  if (first_k + DEPTH > args.k) {
-    const int left = int(args.k - first_k - (transposed ? own.x : own.y));
-    const ivec4 halves = transposed ? ivec4(left > 0 ? 2 : 0) : left - ivec4(0, 2, 4, 6);
-    chunk &= mix(mix(uvec4(0), uvec4(0xffff), equal(halves, ivec4(1))), uvec4(~0u), greaterThan(halves, ivec4(1)));
-  }
-  slices[slice * SLICE + own.x * (across(transposed) + 1) + own.y / 8] = chunk;
+uvec4 within_k(Slice slice, uint copy, uint first_k, uvec4 chunk) {
+  const int left = int(args.k - first_k - own_chunk(slice, copy)[slice.transposed ? 0 : 1]);
+  const ivec4 halves = slice.transposed ? ivec4(left > 0 ? 2 : 0) : left - ivec4(0, 2, 4, 6);
+  return chunk & mix(mix(uvec4(0), uvec4(0xffff), equal(halves, ivec4(1))), uvec4(~0u), greaterThan(halves, ivec4(1)));
 }
 
-uint fragment(bool transposed, uint slice, uint row, uint k) {
-  return slice * SLICE + (transposed ? k * (across(true) + 1) + row / 8 : row * (across(false) + 1) + k / 8);
+void keep(Slice slice, uint copy, uvec4 chunk) {
+  const uvec2 own = own_chunk(slice, copy);
+  const uint at = slice.start + own.x * slice.pitch + own.y / 8;
+  slices[at] = chunk;
+}
+
+uint fragment(Slice slice, uint row, uint k) {
+  return slice.start + (slice.transposed ? k * slice.pitch + row / 8 : row * slice.pitch + k / 8);
 }
 
 vec4 unpack(uvec2 words) { return vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y)); }
@@ -97,50 +108,67 @@ void store_chunk(uint staged, uint batch, uint row, uint column) {
   else c[at / 4] = floatBitsToUint(low), c[at / 4 + 1] = floatBitsToUint(high);
 }
 
+void store_rows(uint staged, uint batch, uint row, uint column) {
+  [[dont_unroll]] for (uint chunk = gl_SubgroupInvocationID; chunk < 2 * WARP_COLUMNS; chunk += 32) {
+    const uint down = chunk / (WARP_COLUMNS / 8), along = chunk % (WARP_COLUMNS / 8);
+    store_chunk(staged + down * STAGED_PITCH + 2 * along, batch, row + down, column + 8 * along);
+  }
+}
+
+#define Sums coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
+
 void main() {
   const uint block = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
-  const uint m_tiles = (args.m + TILE - 1) / TILE, n_tiles = (args.n + TILE - 1) / TILE;
+  const uint m_tiles = (args.m + ROWS - 1) / ROWS, n_tiles = (args.n + COLUMNS - 1) / COLUMNS;
   const uint batch = block / (m_tiles * n_tiles), in_batch = block % (m_tiles * n_tiles);
   if (batch >= args.batches) return;
   const uint band = in_batch / n_tiles / BAND * BAND, in_band = in_batch - band * n_tiles, height = min(BAND, m_tiles - band);
-  const uint first_row = (band + in_band % height) * TILE, first_column = in_band / height * TILE;
-  const uint row = gl_SubgroupID / 2 * QUARTER, column = gl_SubgroupID % 2 * QUARTER;
+  const uint first_row = (band + in_band % height) * ROWS, first_column = in_band / height * COLUMNS;
+  const uint row = gl_SubgroupID / 2 * WARP_ROWS, column = gl_SubgroupID % 2 * WARP_COLUMNS;
 
-  coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator> sums[FRAGMENTS * FRAGMENTS];
-  [[unroll]] for (uint i = 0; i < FRAGMENTS * FRAGMENTS; i++) sums[i] = coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>(0);
-  uvec4 from_a[COPIES], from_b[COPIES];
-#define FETCH(first_k) [[unroll]] for (uint i = 0; i < COPIES; i++) { \
-    from_a[i] = a[source(AT == 1, i, args.a_offset + batch * args.a_batch, args.a_stride, first_row, args.m, first_k)]; \
-    from_b[i] = b[source(BT == 1, i, args.b_offset + batch * args.b_batch, args.b_stride, first_column, args.n, first_k)]; }
+  // Named one by one: as an array, they run several times slower on NVIDIA's driver.
+#define FOUR(apply, i) apply(i, 0) apply(i, 1) apply(i, 2) apply(i, 3)
+#define DECLARE(i, j) Sums sums##i##j = Sums(0);
+  FOUR(DECLARE, 0) FOUR(DECLARE, 1) FOUR(DECLARE, 2) FOUR(DECLARE, 3)
+  uvec4 from_a[A_COPIES], from_b[B_COPIES];
+#define EACH(count) [[unroll]] for (uint i = 0; i < count; i++)
+#define FETCH(first_k) \
+  EACH(A_COPIES) from_a[i] = a[source(OF_A, i, args.a_offset + batch * args.a_batch, args.a_stride, first_row, args.m, first_k)]; \
+  EACH(B_COPIES) from_b[i] = b[source(OF_B, i, args.b_offset + batch * args.b_batch, args.b_stride, first_column, args.n, first_k)];
   FETCH(0)
-  for (uint first_k = 0, slice = 0; first_k < args.k; first_k += DEPTH, slice ^= 2) {
-    [[unroll]] for (uint i = 0; i < COPIES; i++) keep(AT == 1, i, slice, first_k, from_a[i]), keep(BT == 1, i, slice + 1, first_k, from_b[i]);
+  for (uint first_k = 0; first_k < args.k; first_k += DEPTH) {
+    [[dont_flatten]] if (first_k + DEPTH > args.k) {
+      EACH(A_COPIES) from_a[i] = within_k(OF_A, i, first_k, from_a[i]);
+      EACH(B_COPIES) from_b[i] = within_k(OF_B, i, first_k, from_b[i]);
+    }
     barrier();
-    FETCH(first_k + DEPTH)
+    EACH(A_COPIES) keep(OF_A, i, from_a[i]);
+    EACH(B_COPIES) keep(OF_B, i, from_b[i]);
+    barrier();
+    // The branch also keeps the driver from putting these loads off until they are needed.
+    [[dont_flatten]] if (first_k + DEPTH < args.k) {
+      FETCH(first_k + DEPTH)
+    }
     [[unroll]] for (uint k = 0; k < DEPTH; k += 16) {
       coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> left;
-      coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB> right[FRAGMENTS];
-      [[unroll]] for (uint j = 0; j < FRAGMENTS; j++) {
-        coopMatLoad(right[j], slices, fragment(BT == 1, slice + 1, column + 16 * j, k), across(BT == 1) + 1,
-                    BT == 1 ? gl_CooperativeMatrixLayoutRowMajor : gl_CooperativeMatrixLayoutColumnMajor);
-      }
-      [[unroll]] for (uint i = 0; i < FRAGMENTS; i++) {
-        coopMatLoad(left, slices, fragment(AT == 1, slice, row + 16 * i, k), across(AT == 1) + 1,
-                    AT == 1 ? gl_CooperativeMatrixLayoutColumnMajor : gl_CooperativeMatrixLayoutRowMajor);
-        [[unroll]] for (uint j = 0; j < FRAGMENTS; j++) sums[i * FRAGMENTS + j] = coopMatMulAdd(left, right[j], sums[i * FRAGMENTS + j]);
-      }
+      coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB> right0, right1, right2, right3;
+#define LOAD_RIGHT(unused, j) if (j < ACROSS) coopMatLoad(right##j, slices, fragment(OF_B, column + 16 * j, k), OF_B.pitch, BT == 1 ? BY_ROWS : BY_COLUMNS);
+#define MULTIPLY(i, j) if (j < ACROSS) sums##i##j = coopMatMulAdd(left, right##j, sums##i##j);
+#define MULTIPLY_ROW(i) if (i < DOWN) { \
+        coopMatLoad(left, slices, fragment(OF_A, row + 16 * i, k), OF_A.pitch, AT == 1 ? BY_COLUMNS : BY_ROWS); \
+        FOUR(MULTIPLY, i) }
+      FOUR(LOAD_RIGHT, 0)
+      MULTIPLY_ROW(0) MULTIPLY_ROW(1) MULTIPLY_ROW(2) MULTIPLY_ROW(3)
     }
   }
 
   // A subgroup's results leave 16 rows at a time, through shared memory.
-  const uint pitch = QUARTER / 4 + 1, staged = gl_SubgroupID * 16 * pitch;
-  [[unroll]] for (uint i = 0; i < FRAGMENTS; i++) {
-    barrier();
-    [[unroll]] for (uint j = 0; j < FRAGMENTS; j++) coopMatStore(sums[i * FRAGMENTS + j], slices, staged + 4 * j, pitch, gl_CooperativeMatrixLayoutRowMajor);
-    barrier();
-    [[dont_unroll]] for (uint chunk = gl_SubgroupInvocationID; chunk < 2 * QUARTER; chunk += 32) {
-      const uint down = chunk / (QUARTER / 8), along = chunk % (QUARTER / 8);
-      store_chunk(staged + down * pitch + 2 * along, batch, first_row + row + 16 * i + down, first_column + column + 8 * along);
-    }
-  }
+  const uint staged = gl_SubgroupID * 16 * STAGED_PITCH;
+#define STAGE_SUMS(i, j) if (j < ACROSS) coopMatStore(sums##i##j, slices, staged + 4 * j, STAGED_PITCH, BY_ROWS);
+#define STORE_ROW(i) if (i < DOWN) { \
+    barrier(); \
+    FOUR(STAGE_SUMS, i) \
+    barrier(); \
+    store_rows(staged, batch, first_row + row + 16 * i, first_column + column); }
+  STORE_ROW(0) STORE_ROW(1) STORE_ROW(2) STORE_ROW(3)
 }

@@ -33,7 +33,3 @@ pub use {
         Untyped,
     },
 };
-
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(format!("TUNE_{name}")).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}

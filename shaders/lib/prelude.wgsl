@@ -24,6 +24,9 @@ fn bf16_to_bits(x: f32) -> u32 {
 }
 
 fn f16_from_bits(bits: u32) -> f32 { return unpack2x16float(bits).x; }
+#if ROUNDS_HALVES
+fn f16_to_bits(x: f32) -> u32 { return pack2x16float(vec2(x, 0.0)); }
+#else
 // pack2x16float leaves the rounding and the result of an overflow to the driver.
 fn f16_to_bits(x: f32) -> u32 {
     let bits = bitcast<u32>(x) & 0x7fffffffu;
@@ -33,3 +36,4 @@ fn f16_to_bits(x: f32) -> u32 {
     let magnitude = select(min(normal, 0x7c00u), subnormal, bits < 0x38800000u);
     return select(magnitude | ((bitcast<u32>(x) >> 16u) & 0x8000u), 0x7fffu, is_nan(x));
 }
+#endif

@@ -167,7 +167,7 @@ impl Buffer {
 
 impl Program {
     /// Checks the grid and arguments against the device's limits, and packs them.
-    pub fn prepare(&self, grid: Grid, values: &[Value<'_>]) -> Result<Launch> {
+    pub fn prepare<'a>(&self, grid: Grid, values: impl Iterator<Item = Value<'a>>) -> Result<Launch> {
         dispatch!(Self(program) = self => program.prepare(grid, values).map(Into::into))
     }
 }

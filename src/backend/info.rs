@@ -121,6 +121,8 @@ pub struct Capabilities {
     pub timestamps: bool,
     /// Whether a block may wait for one that started before it.
     pub(crate) forward_progress: bool,
+    /// Whether the device's own conversion to `f16` is known to round as IEEE 754 does.
+    pub(crate) rounds_halves: bool,
     pub(crate) f64: bool,
     pub(crate) i64: bool,
     /// Bytes of shader arguments that travel without a buffer.
@@ -159,6 +161,7 @@ impl Capabilities {
             spirv: false,
             cooperative_matrices: false,
             forward_progress: true,
+            rounds_halves: true,
             timestamps: true,
             f64: true,
             i64: true,

@@ -1,9 +1,9 @@
 //! The kernels of recent maps, shared by the process. An engine unloads one once it is dropped here.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::emit;
 use super::trace::Formula;
@@ -14,7 +14,7 @@ const CAPACITY: usize = 512;
 
 #[derive(Default)]
 struct Cache {
-    entries: HashMap<Formula, Entry>,
+    entries: FxHashMap<Formula, Entry>,
     clock: u64,
 }
 
@@ -29,26 +29,27 @@ struct Entry {
 pub fn kernel(engine: &Engine, formula: &Formula, width: usize) -> Result<Arc<Kernel>> {
     static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
     let (language, packed) = (usize::from(engine.capabilities().tier.is_some()), usize::from(width > 1));
-    if let Some(kernel) = CACHE.lock().touch(formula).kernels[language][packed].clone() {
+    if let Some(kernel) = CACHE.lock().find(formula).and_then(|entry| entry.kernels[language][packed].clone()) {
         return Ok(kernel);
     }
     let kernel = Arc::new(emit::kernel(engine, formula, width)?);
-    Ok(CACHE.lock().touch(formula).kernels[language][packed].get_or_insert(kernel).clone())
+    Ok(CACHE.lock().find_or_add(formula).kernels[language][packed].get_or_insert(kernel).clone())
 }
 
 impl Cache {
-    fn touch(&mut self, formula: &Formula) -> &mut Entry {
+    fn find(&mut self, formula: &Formula) -> Option<&mut Entry> {
         self.clock += 1;
-        if !self.entries.contains_key(formula) {
-            if self.entries.len() == CAPACITY {
-                let oldest = self.entries.values().map(|entry| entry.last_use).min();
-                self.entries.retain(|_, entry| Some(entry.last_use) != oldest);
-            }
-            self.entries.insert(formula.clone(), Entry::default());
-        }
-        let entry = self.entries.get_mut(formula).expect("it was just inserted");
+        let entry = self.entries.get_mut(formula)?;
         entry.last_use = self.clock;
-        entry
+        Some(entry)
+    }
+
+    fn find_or_add(&mut self, formula: &Formula) -> &mut Entry {
+        if self.find(formula).is_none() && self.entries.len() == CAPACITY {
+            let oldest = self.entries.values().map(|entry| entry.last_use).min();
+            self.entries.retain(|_, entry| Some(entry.last_use) != oldest);
+        }
+        self.entries.entry(formula.clone()).or_insert(Entry { last_use: self.clock, ..Entry::default() })
     }
 }
 
@@ -61,7 +62,7 @@ mod tests {
         let formula = |id: usize| Formula { operands: Vec::new(), steps: Vec::new(), result: [id as u16; 2] };
         let mut cache = Cache::default();
         for id in (0..CAPACITY).chain([0, CAPACITY]) {
-            cache.touch(&formula(id));
+            cache.find_or_add(&formula(id));
         }
         assert_eq!([0, 1, 2].map(|id| cache.entries.contains_key(&formula(id))), [true, false, true]);
         assert_eq!(cache.entries.len(), CAPACITY);

@@ -31,17 +31,10 @@ pub fn run(
 ) -> Result<()> {
     let formula = &traced.formula;
     formula.steps.iter().try_for_each(|step| stream.engine().check_supports(step.kind.dtype()))?;
-    let mut layouts = Layouts::from_elem(output.layout().clone(), 1);
-    for input in inputs {
-        stream.check_usable(&input.core)?;
-        layouts.push(input.layout().broadcast(output.shape())?);
-    }
+    inputs.iter().try_for_each(|input| stream.check_usable(&input.core))?;
+    let layouts = walk(output, inputs)?;
     if output.is_empty() {
         return Ok(());
-    }
-    if !output.is_contiguous() {
-        let axes = output.layout().memory_order();
-        layouts.iter_mut().for_each(|layout| *layout = layout.select(axes.iter().copied()));
     }
 
     let misalignments: Dims = [&*output].iter().chain(inputs).map(|tensor| tensor.misalignment()).collect();
@@ -54,7 +47,7 @@ pub fn run(
         launch(stream, &kernel, &traced.scalars, width, layouts, inputs, output)
     };
     let width = packet_width(formula);
-    split::elementwise(collapse_all(&layouts), &widths, MAX_RANK, stream.capabilities(), |piece| {
+    split::elementwise(layouts, &widths, MAX_RANK, stream.capabilities(), |piece| {
         let len = piece[0].shape.last().copied().unwrap_or(1);
         let has_packets = piece.iter().zip(&misalignments).all(|(layout, &shift)| is_packed(layout, shift, width));
         if has_packets && piece[0].rank() == 1 && len >= MIN_LEN_TO_SPLIT && len % width != 0 {
@@ -64,6 +57,20 @@ pub fn run(
         }
         launch(piece, if has_packets && len % width == 0 { width } else { 1 })
     })
+}
+
+/// The output's layout and then each input's, with as few axes as possible, in the output's order.
+fn walk(output: &Tensor, inputs: &[&Tensor]) -> Result<Layouts> {
+    let (mut layouts, operands) = (Layouts::new(), || std::iter::once(output).chain(inputs.iter().copied()));
+    if operands().all(|operand| operand.shape() == output.shape() && operand.is_contiguous()) {
+        operands().for_each(|operand| layouts.push(Layout::new(&[output.len()], &[1], operand.layout().offset)));
+        return Ok(layouts);
+    }
+    let axes = output.layout().memory_order();
+    for operand in operands() {
+        layouts.push(operand.layout().broadcast(output.shape())?.select(axes.iter().copied()));
+    }
+    Ok(collapse_all(&layouts))
 }
 
 /// Whether each run of `width` along the last axis is one aligned packet, or one repeated element.

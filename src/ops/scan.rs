@@ -9,6 +9,8 @@ use crate::runtime::layout::{Layout, span};
 use crate::runtime::{Stream, Tensor, Work, split};
 
 const THREADS: usize = 256;
+/// A tile of `cuda/scan_chained.cu`.
+const CHAINED_TILE: usize = THREADS * 48;
 /// What one thread walks of a line that is not contiguous.
 const WALKED_CHUNK: usize = 64;
 
@@ -47,11 +49,10 @@ pub(super) fn scan(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<T
 }
 
 fn chained(stream: &Stream, input: &Tensor, output: &mut Tensor) -> Result<()> {
-    let packets = crate::tune("SCAN", 12);
     let (rows, len) = (input.shape()[1], input.shape()[2]);
-    let tiles = len.div_ceil(THREADS * packets * 4);
+    let tiles = len.div_ceil(CHAINED_TILE);
     let mut states = stream.zeros::<i64>([1 + rows * tiles])?;
-    let kernel = ScanChained { input, output, states: states.cast_mut(), len, tiles: tiles as u32, packets };
+    let kernel = ScanChained { input, output, states: states.cast_mut(), len, tiles: tiles as u32 };
     // SAFETY: the rows are contiguous and aligned, there is a state for each block, and a block waits
     // only for those that hold an earlier ticket.
     unsafe { kernel.launch(stream, Grid::blocks(rows * tiles)) }

@@ -50,42 +50,49 @@ impl<'a> Arg<'a> {
         if let Kind::Tensor(core, mode) = self.0 { Some((core, mode)) } else { None }
     }
 
-    /// The value for a parameter of `kind`, or what is wrong with this argument.
+    /// What is wrong with this argument, for a parameter of `kind`.
     #[inline]
-    pub(super) fn value(&self, kind: ParamKind) -> Result<Value<'a>, String> {
+    pub(super) fn check(&self, kind: ParamKind) -> Result<(), String> {
         match (&self.0, kind) {
-            (&Kind::Tensor(core, mode), ParamKind::Buffer { element, writes }) => view(core, mode, element, writes),
-            (&Kind::Tensor(core, mode), ParamKind::Tiles { element, writes }) => {
-                view(core, mode, Some(element), writes)
+            (&Kind::Tensor(core, mode), ParamKind::Buffer { element, writes }) => {
+                check_view(core, mode, element, writes)
             }
-            (&Kind::Scalar(given, bytes), ParamKind::Scalar(declared)) if given == declared => Ok(Value::Scalar(bytes)),
-            (&Kind::Index(value), ParamKind::Index) => Ok(Value::Index(value)),
-            (&Kind::Indices(values), ParamKind::Indices(count)) if values.len() == count => Ok(Value::Indices(values)),
+            (&Kind::Tensor(core, mode), ParamKind::Tiles { element, writes }) => {
+                check_view(core, mode, Some(element), writes)
+            }
+            (&Kind::Scalar(given, _), ParamKind::Scalar(declared)) if given == declared => Ok(()),
+            (Kind::Index(_), ParamKind::Index) => Ok(()),
+            (Kind::Indices(values), ParamKind::Indices(count)) if values.len() == count => Ok(()),
             _ => Err("is not of the declared type".into()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn value(&self) -> Value<'a> {
+        match self.0 {
+            Kind::Tensor(Core { allocation, layout, dtype }, _) => Value::View(View {
+                buffer: allocation.buffer(),
+                element_bytes: dtype.size(),
+                offset: layout.offset,
+                span: layout.span(),
+                shape: &layout.shape,
+                strides: &layout.strides,
+            }),
+            Kind::Scalar(_, bytes) => Value::Scalar(bytes),
+            Kind::Index(value) => Value::Index(value),
+            Kind::Indices(values) => Value::Indices(values),
         }
     }
 }
 
-fn view(core: &Core, mode: Mode, element: Option<DType>, writes: bool) -> Result<Value<'_>, String> {
-    let Core { allocation, layout, dtype } = core;
-    if let Some(declared) = element.filter(|declared| declared != dtype) {
-        return Err(format!("holds {dtype}, but is declared as {declared}"));
+fn check_view(core: &Core, mode: Mode, element: Option<DType>, writes: bool) -> Result<(), String> {
+    if let Some(declared) = element.filter(|&declared| declared != core.dtype) {
+        return Err(format!("holds {}, but is declared as {declared}", core.dtype));
     }
     if writes != (mode == Mode::Write) {
         return Err(format!("needs `Arg::{}`", if writes { "write" } else { "read" }));
     }
-    if writes {
-        check_writable(core)?;
-    }
-    let (shape, strides) = (&layout.shape[..], &layout.strides[..]);
-    Ok(Value::View(View {
-        buffer: allocation.buffer(),
-        element_bytes: dtype.size(),
-        offset: layout.offset,
-        span: layout.span(),
-        shape,
-        strides,
-    }))
+    if writes { check_writable(core) } else { Ok(()) }
 }
 
 /// The caller holds `&mut` on the tensor, so no other handle can appear meanwhile.

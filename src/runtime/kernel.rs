@@ -122,8 +122,12 @@ impl Kernel {
             }
             (None, _, Some(source)) => {
                 let threads = self.threads.unwrap_or(DEFAULT_SHADER_THREADS.min(device.max_threads) as u32);
-                let target =
-                    wgsl::Target { subgroups: device.subgroups, immediate_bytes: device.immediate_bytes, threads };
+                let target = wgsl::Target {
+                    subgroups: device.subgroups,
+                    rounds_halves: device.rounds_halves,
+                    immediate_bytes: device.immediate_bytes,
+                    threads,
+                };
                 (
                     AutoRepresentation::Wgsl(
                         wgsl::expand(source, signature, self.constants, target).map_err(compile_error)?,

@@ -34,6 +34,9 @@ pub fn element_count(shape: &[usize]) -> Result<usize> {
 
 /// The shape to which NumPy would broadcast both.
 pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Dims> {
+    if a.is_empty() || a == b {
+        return Some(Dims::from_slice(b));
+    }
     let rank = a.len().max(b.len());
     let len = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
     let merge = |axis| match (len(a, axis), len(b, axis)) {

@@ -1,9 +1,9 @@
 //! The kernels that an engine has loaded.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
 
 use super::accesses::Tracked;
 use super::kernel::Kernel;
@@ -13,7 +13,7 @@ use crate::error::Result;
 
 /// Keyed by the address of a kernel's signature.
 #[derive(Default)]
-pub struct Programs(RwLock<HashMap<usize, Arc<Entry>>>);
+pub struct Programs(RwLock<FxHashMap<usize, Arc<Entry>>>);
 
 struct Entry {
     /// Keeps that address from being reused, and tells when the kernel has been dropped.

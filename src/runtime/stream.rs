@@ -96,26 +96,25 @@ impl Stream {
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
         let (name, params) = (kernel.name(), &kernel.signature()?.params);
         require!(args.len() == params.len(), "kernel `{name}` takes {} arguments, not {}", params.len(), args.len());
-        let mut values = SmallVec::<[_; 20]>::new();
         for (arg, param) in args.iter().zip(params) {
             if let Some((core, _)) = arg.tensor() {
                 self.check_usable(core)?;
             }
             let refuse = |why| Error::InvalidInput(format!("argument `{}` of kernel `{name}` {why}", param.name));
-            values.push(arg.value(param.kind).map_err(refuse)?);
+            arg.check(param.kind).map_err(refuse)?;
         }
         if grid.is_empty() {
             return Ok(());
         }
 
         let program = self.engine.0.programs.get(&self.engine.0.device, self.capabilities(), kernel)?;
-        let launch = program.raw.prepare(grid, &values)?;
-        let tensors = args.iter().filter_map(Arg::tensor);
+        let launch = program.raw.prepare(grid, args.iter().map(Arg::value))?;
         let lane = match &*self.target {
             Target::Lane(lease) => &lease.lane,
-            Target::Recorder(recorder) => return recorder.record(launch, program, tensors),
+            Target::Recorder(recorder) => return recorder.record(launch, program, args.iter().filter_map(Arg::tensor)),
         };
-        let mut uses: SmallVec<[_; 8]> = tensors.map(|(core, mode)| (core.allocation.accesses(), mode)).collect();
+        let mut uses = SmallVec::<[_; 8]>::new();
+        args.iter().filter_map(Arg::tensor).for_each(|(core, mode)| uses.push((core.allocation.accesses(), mode)));
         uses.push((&program.accesses, Mode::Read));
         lane.admit()?;
         let _timing = self.time_kernel(name);

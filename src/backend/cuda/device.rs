@@ -112,6 +112,7 @@ impl Device {
                 spirv: false,
                 cooperative_matrices: false,
                 forward_progress: true,
+                rounds_halves: true,
                 timestamps: true,
                 f64: true,
                 i64: true,

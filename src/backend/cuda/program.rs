@@ -126,7 +126,7 @@ impl Program {
         })))
     }
 
-    pub fn prepare(&self, grid: Grid, values: &[Value<'_>]) -> Result<Launch> {
+    pub fn prepare<'a>(&self, grid: Grid, values: impl Iterator<Item = Value<'a>>) -> Result<Launch> {
         let function = &self.0;
         let within = |wanted: usize, limit: u32, what| {
             let refusal = || {
@@ -144,7 +144,7 @@ impl Program {
         let mut arguments = vec![0; *size];
         for (&(kind, field), value) in fields.iter().zip(values) {
             let slot = &mut arguments[field.offset..][..field.size];
-            match *value {
+            match value {
                 Value::View(view) => {
                     #[allow(irrefutable_let_patterns)]
                     let backend::Buffer::Cuda(buffer) = view.buffer else {

@@ -71,6 +71,7 @@ impl Device {
             spirv: features.contains(Features::PASSTHROUGH_SHADERS),
             cooperative_matrices: features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16),
             forward_progress: false,
+            rounds_halves: about.backend == wgpu::Backend::Vulkan && about.driver == "NVIDIA",
             timestamps: features.contains(Features::TIMESTAMP_QUERY),
             f64: features.contains(Features::SHADER_F64),
             i64: features.contains(Features::SHADER_INT64),

@@ -119,7 +119,7 @@ impl Program {
         Ok(Self(Arc::new(Pipeline { raw, name: name.to_owned(), threads, fields, argument_bytes, immediate })))
     }
 
-    pub fn prepare(&self, grid: Grid, values: &[Value<'_>]) -> Result<Launch> {
+    pub fn prepare<'a>(&self, grid: Grid, values: impl Iterator<Item = Value<'a>>) -> Result<Launch> {
         let pipeline = &self.0;
         let limits = &pipeline.raw.gpu.limits;
         let within = |wanted: usize, limit: u64, what: &str| {
@@ -144,7 +144,7 @@ impl Program {
                     within(index, u64::MAX, "as an index").map(|index| word.copy_from_slice(&index.to_ne_bytes()))
                 })
             };
-            match *value {
+            match value {
                 Value::View(view) => {
                     #[allow(irrefutable_let_patterns)]
                     let backend::Buffer::Wgpu(buffer) = view.buffer else {

@@ -20,7 +20,7 @@ pub fn check_wgsl(source: &Source, declaration: &Declaration) -> Result<String> 
 
     for variant in &declaration.variants {
         for (subgroups, immediate_bytes) in [(true, 128), (false, 0)] {
-            let target = wgsl::Target { subgroups, immediate_bytes, threads };
+            let target = wgsl::Target { subgroups, rounds_halves: subgroups, immediate_bytes, threads };
             let text =
                 wgsl::expand(&joined, &variant.signature, &variant.constants(), target).map_err(at(source.path()))?;
             let mut allowed = Capabilities::all();

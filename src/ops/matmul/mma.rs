@@ -5,18 +5,28 @@ use super::{Epilogue, Sizes};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::{DType, Tier};
 use crate::error::Result;
-use crate::runtime::kernels::{MatmulCooperative, MatmulMma};
+use crate::runtime::kernels::{MatmulCooperative, MatmulMma, MatmulSkinny};
 use crate::runtime::layout::Layout;
 use crate::runtime::{Stream, Tensor};
 
-/// Two padded slices of each operand.
-const COOPERATIVE_SHARED_BYTES: usize = 40 << 10;
+/// A padded slice of each operand.
+const COOPERATIVE_SHARED_BYTES: usize = 20 << 10;
+
+/// Rows, columns and k of a block's slice, largest first: for CUDA, and for Vulkan.
+const TILES: [[usize; 3]; 3] = [[128, 256, 64], [128, 128, 32], [64, 64, 64]];
+const COOPERATIVE_TILES: [[usize; 3]; 2] = [[128, 128, 32], [64, 64, 32]];
+const SKINNY_TILE: [usize; 3] = [16, 32, 0];
 
 #[derive(Debug)]
 pub(super) struct Plan {
     sizes: Sizes,
-    tile: usize,
+    tile: [usize; 3],
     blocks: usize,
+}
+
+fn shared_bytes(device: &Capabilities, [rows, columns, slice]: [usize; 3]) -> usize {
+    let stages = if device.tier >= Some(Tier::Sm80) { 3 } else { 2 };
+    stages * (rows + columns) * slice * 2
 }
 
 pub fn can_run(device: &Capabilities, dtype: DType) -> bool {
@@ -32,8 +42,19 @@ impl Plan {
     /// `None` where the tiled kernel must serve, which can split its work.
     pub fn new(device: &Capabilities, dtype: DType, a: &Layout, b: &Layout) -> Option<Self> {
         let sizes @ Sizes { batches, m, n, k } = Sizes::of(a, b);
-        let blocks = |tile| batches * m.div_ceil(tile) * n.div_ceil(tile);
-        let tile = if m.min(n) > 64 && blocks(128) >= device.multiprocessors { 128 } else { 64 };
+        let blocks = |[rows, columns, _]: [usize; 3]| batches * m.div_ceil(rows) * n.div_ceil(columns);
+        let tiles = if device.cooperative_matrices { &COOPERATIVE_TILES[..] } else { &TILES };
+        let suits = |&tile: &[usize; 3]| {
+            let is_full = 2 * m > tile[0] && 2 * n > tile[1] && 5 * blocks(tile) >= 4 * device.multiprocessors;
+            is_full
+                && shared_bytes(device, tile) <= device.shared_bytes
+                && (tile[1] <= 128 || device.tier >= Some(Tier::Sm80))
+        };
+        let has_k_last = [a, b].iter().all(|operand| operand.strides[2] == 1) && k.is_multiple_of(8);
+        let tile = match device.tier.is_some() && m <= SKINNY_TILE[0] && has_k_last {
+            true => SKINNY_TILE,
+            false => tiles.iter().copied().find(suits).unwrap_or(tiles[tiles.len() - 1]),
+        };
         let padded = |rows: usize, columns: usize| batches.saturating_mul(rows + 7).saturating_mul(columns + 7);
         let elements = [a.span(), b.span(), padded(m, k), padded(n, k), padded(m, n).saturating_mul(2)];
         let fits = m.max(n).max(k).max(blocks(tile)) < (1 << 31) - 1024
@@ -41,8 +62,13 @@ impl Plan {
         (can_run(device, dtype) && fits).then_some(Self { sizes, tile, blocks: blocks(tile) })
     }
 
+    /// Whether it reads B just once, which beats even Hopper's own kernel.
+    pub fn is_skinny(&self) -> bool {
+        self.tile == SKINNY_TILE
+    }
+
     pub fn run(&self, stream: &Stream, a: &Tensor, b: &Tensor, epilogue: &Epilogue<'_>, c: &mut Tensor) -> Result<()> {
-        let operands = [aligned(stream, a, true)?, aligned(stream, b, true)?];
+        let operands = [aligned(stream, a, !self.is_skinny())?, aligned(stream, b, !self.is_skinny())?];
         if !stream.capabilities().cooperative_matrices {
             return self.launch(stream, &operands, epilogue, c);
         }
@@ -68,7 +94,7 @@ impl Plan {
         let (a_strides, b_strides, c_strides) = (&strides(a), &strides(b), &strides(c));
         let (bias, residual) = (epilogue.bias.unwrap_or(a), epilogue.residual.unwrap_or(a));
         macro_rules! launch {
-            ($kernel:ident { $($fields:tt)* }) => {{
+            ($grid:expr, $kernel:ident { $($fields:tt)* }) => {{
                 let kernel = $kernel {
                     m: m as u32,
                     n: n as u32,
@@ -80,23 +106,26 @@ impl Plan {
                     a_strides,
                     b_strides,
                     c_strides,
-                    at: (*a_transposed).into(),
-                    bt: (*b_transposed).into(),
-                    tile: self.tile,
                     c,
                     $($fields)*
                 };
-                // SAFETY: both kernels check rows, columns and k against these sizes. They touch
+                // SAFETY: each kernel checks rows, columns and k against these sizes. It touches
                 // whole chunks only of rows that are aligned, and of a result padded for it.
-                unsafe { kernel.launch(stream, Grid::blocks(self.blocks)) }
+                unsafe { kernel.launch(stream, $grid) }
             }};
         }
+        let (grid, [rows, columns, slice]) = (Grid::blocks(self.blocks), self.tile);
+        let (at, bt) = (usize::from(*a_transposed), usize::from(*b_transposed));
+        if self.is_skinny() {
+            return launch!(grid, MatmulSkinny { a, b, bias, residual });
+        }
         if !stream.capabilities().cooperative_matrices {
-            return launch!(MatmulMma { a, b, bias, residual });
+            let grid = grid.shared_bytes(shared_bytes(stream.capabilities(), self.tile));
+            return launch!(grid, MatmulMma { a, b, bias, residual, at, bt, rows, columns, slice });
         }
         let halves = [a.typed()?, b.typed()?, bias.typed()?, residual.typed()?];
         let [a, b, bias, residual] = &halves;
-        launch!(MatmulCooperative { a, b, bias, residual, batches: batches as u32 })
+        launch!(grid, MatmulCooperative { a, b, bias, residual, at, bt, rows, columns, batches: batches as u32 })
     }
 }
 

@@ -107,11 +107,14 @@ pub(super) fn multiply_into(
 ) -> Result<()> {
     let (device, sizes) = (stream.capabilities(), Sizes::of(a.layout(), b.layout()));
     if (sizes.m * sizes.n).saturating_mul(sizes.k) >= MIN_TENSOR_CORE_VOLUME {
-        let suits_wgmma = c.dtype() == a.dtype() && epilogue.has_aligned_rows(sizes.n);
+        let by_warps = mma::Plan::new(device, a.dtype(), a.layout(), b.layout());
+        let suits_wgmma = !by_warps.as_ref().is_some_and(mma::Plan::is_skinny)
+            && c.dtype() == a.dtype()
+            && epilogue.has_aligned_rows(sizes.n);
         if let Some(plan) = wgmma::Plan::new(device, a.dtype(), sizes).filter(|_| suits_wgmma) {
             return plan.run(stream, a, b, epilogue, c);
         }
-        if let Some(plan) = mma::Plan::new(device, a.dtype(), a.layout(), b.layout()) {
+        if let Some(plan) = by_warps {
             return plan.run(stream, a, b, epilogue, c);
         }
     }

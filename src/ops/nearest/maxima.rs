@@ -11,14 +11,11 @@ use crate::ops::reduce::{self, Op};
 use crate::runtime::Tensor;
 use crate::runtime::kernels::NearestWgmma;
 
-/// Up to this many queries, reading the data for each beats a matrix product with an empty tile.
-const FEW_QUERIES: usize = 2;
-
 /// Fills `maxima`, which has a row for each query and a column for each of the part's groups.
 pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<()> {
     let (stream, count) = (scorer.stream, scorer.queries.shape()[0]);
-    let few = crate::tune("FEW", FEW_QUERIES);
-    if count > few && wgmma::can_run(stream.capabilities(), part.data.dtype()) && part.data.has_aligned_rows() {
+    // For a single query, a product with an all but empty tile gains nothing.
+    if count > 1 && wgmma::can_run(stream.capabilities(), part.data.dtype()) && part.data.has_aligned_rows() {
         return in_registers(scorer, part, maxima);
     }
     let (rows, step) = (part.data.shape()[0], (MAX_SCORES / count).div_ceil(TILE) * TILE);
@@ -27,7 +24,7 @@ pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<()>
         let live = part.live.as_ref().map(|mask| mask.slice(0, range.clone())).transpose()?;
         let chunk = Part { data: part.data.slice(0, range.clone())?, live, ..*part };
         let mut scores = stream.empty([count, range.len()])?;
-        if count > few {
+        if count > 1 {
             by_product(scorer, &chunk, &mut scores)?;
         } else {
             scorer.run(&chunk, Columns::Rows, &mut scores)?;

@@ -7,6 +7,9 @@ use crate::ops::rows;
 use crate::runtime::kernels::RowScores;
 use crate::runtime::{Stream, Tensor};
 
+/// The packets that a lane has in flight.
+const UNROLL: usize = 4;
+
 pub struct Scorer<'a> {
     pub stream: &'a Stream,
     /// Contiguous.
@@ -37,7 +40,7 @@ impl Scorer<'_> {
         // The dot product's terms are only the mask.
         let len = if terms && self.metric == Metric::Dot { 0 } else { data.shape()[1] };
         let (width, total) = (rows::packet_width(&[self.queries, data]), scores.len());
-        let lanes = (len / width).div_ceil(crate::tune("LANES", 4)).next_power_of_two().min(32);
+        let lanes = (len / width).div_ceil(UNROLL).next_power_of_two().min(32);
         let (no_mask, no_groups, mut no_ids) = (stream.empty([])?, stream.empty([])?, stream.empty([])?);
         let (groups, ids, group) = match columns {
             Columns::Groups(groups, ids) => (groups, ids, GROUP as u32),

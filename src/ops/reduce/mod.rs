@@ -152,13 +152,12 @@ fn launch(
     output: &mut Tensor,
     layout: Layout,
 ) -> Result<()> {
-    let pieces =
-        pass.pieces(stream.capabilities(), input.layout(), input.dtype().size(), layout, output.dtype().size());
-    for (from, to) in pieces {
+    let widths = [input.dtype().size(), output.dtype().size()];
+    pass.for_each_piece(stream.capabilities(), [input.layout(), &layout], widths, |from, to| {
         let ([outer, inner, len], chunks) = ([0, 1, 2].map(|axis| from.shape[axis]), to.shape[2]);
         let (input_strides, output_strides) =
             (&[0, 1, 2].map(|axis| from.strides[axis]), &[to.strides[0], to.strides[1]]);
-        let input = &input.view(from);
+        let input = &input.view(from.clone());
         output.with_layout(to, |output| {
             let kernel = Reduce {
                 input,
@@ -179,7 +178,6 @@ fn launch(
             // SAFETY: the kernel reads `[outer, inner, len]` and writes `[outer, inner, chunks]`, each
             // element once, by the views' own strides.
             unsafe { kernel.launch(stream, Grid::blocks(pass.blocks(outer * inner, chunks))) }
-        })?;
-    }
-    Ok(())
+        })
+    })
 }

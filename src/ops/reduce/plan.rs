@@ -1,6 +1,7 @@
 //! How one pass of a reduction maps to threads.
 
 use crate::backend::Capabilities;
+use crate::error::Result;
 use crate::runtime::layout::{Layout, span};
 use crate::runtime::split;
 
@@ -66,23 +67,25 @@ impl Pass {
         outputs.div_ceil(THREADS / self.lanes) * chunks
     }
 
-    /// The input and output of each launch.
-    pub fn pieces(
+    /// Calls `launch` with the input and output of each launch. `widths` are their elements' bytes.
+    pub fn for_each_piece(
         &self,
         device: &Capabilities,
-        input: &Layout,
-        input_bytes: usize,
-        output: Layout,
-        output_bytes: usize,
-    ) -> impl Iterator<Item = (Layout, Layout)> {
+        [input, output]: [&Layout; 2],
+        widths: [usize; 2],
+        mut launch: impl FnMut(&Layout, Layout) -> Result<()>,
+    ) -> Result<()> {
+        if (input.span() * widths[0]).max(output.span() * widths[1]) <= device.max_binding_bytes {
+            return launch(input, output.clone());
+        }
         let len = input.shape[2];
         let spans = |extents: &[usize]| {
             let read = [extents[0], extents[1], (extents[2] * self.chunk).min(len)];
-            [span(&read, &input.strides) * input_bytes, span(extents, &output.strides) * output_bytes]
+            [span(&read, &input.strides) * widths[0], span(extents, &output.strides) * widths[1]]
         };
-        split::to_fit(&output.shape, device.max_binding_bytes, spans).into_iter().map(move |piece| {
+        split::to_fit(&output.shape, device.max_binding_bytes, spans).iter().try_for_each(|piece| {
             let read = piece[2].start * self.chunk..(piece[2].end * self.chunk).min(len);
-            (input.window([&piece[0], &piece[1], &read]), output.window(&piece))
+            launch(&input.window([&piece[0], &piece[1], &read]), output.window(piece))
         })
     }
 }
@@ -108,10 +111,12 @@ mod tests {
             let pass = Pass::plan(&device, &input, 8);
             assert!(pass.chunk.div_ceil(pass.lanes) < device.loop_budget.unwrap());
             let mut read = 0;
-            for (from, to) in pass.pieces(&device, &input, 8, pass.dense_output(&input), 8) {
+            let check = |from: &Layout, to: Layout| {
                 assert!(from.span().max(to.span()) * 8 <= device.max_binding_bytes);
                 read += from.len();
-            }
+                Ok(())
+            };
+            pass.for_each_piece(&device, [&input, &pass.dense_output(&input)], [8; 2], check).unwrap();
             assert_eq!(read, input.len());
         }
     }

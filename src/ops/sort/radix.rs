@@ -2,17 +2,14 @@
 //! for another, so it is the same on every device.
 
 use super::Order;
-use crate::backend::Grid;
-use crate::build::abi::DType;
+use crate::backend::{Capabilities, Grid};
+use crate::build::abi::{DType, Tier};
 use crate::error::Result;
 use crate::ops::{rows, scan};
-use crate::runtime::kernels::{RadixCount, RadixScatter};
+use crate::runtime::kernels::{RadixCount, RadixScatter, RadixScatterWide};
 use crate::runtime::{Stream, Tensor};
 
-const THREADS: usize = 256;
 const DIGITS: usize = 256;
-/// What the scatter keeps in shared memory besides its tile.
-const SHARED_TABLE_BYTES: usize = 9 * DIGITS * 4 + 64;
 
 /// What travels with the keys.
 #[derive(Clone)]
@@ -23,67 +20,138 @@ pub enum Payload {
     Values(Tensor),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Tile {
+    threads: usize,
+    items: usize,
+}
+
+impl Tile {
+    /// The largest that fits, once there are keys enough to fill the device with them.
+    fn plan(device: &Capabilities, dtype: DType, keys: usize, pairs: bool) -> Self {
+        // As many items as stay in registers.
+        let items = if dtype.is_float() {
+            24
+        } else if pairs {
+            32
+        } else {
+            28
+        };
+        let is_large = dtype.size() == 4 && keys >= device.multiprocessors << 15;
+        let suits = |tile: &Self| match device.tier {
+            Some(tier) => {
+                tile.shared_bytes(dtype, pairs) <= device.shared_bytes
+                    && (tile.threads == 256 || pairs && tier >= Tier::Sm80)
+            }
+            None => device.shared_bytes >= 48 << 10 && tile.threads == 256,
+        };
+        let large = [512, 256].into_iter().map(|threads| Self { threads, items }).find(|tile| is_large && suits(tile));
+        large.unwrap_or(Self { threads: 256, items: 16 / dtype.size().div_ceil(4) })
+    }
+
+    fn len(self) -> usize {
+        self.threads * self.items
+    }
+
+    /// The tile, each warp's counts, and two more tables.
+    fn shared_bytes(self, dtype: DType, pairs: bool) -> usize {
+        self.len() * (dtype.size().max(4) + 4 * usize::from(pairs)) + (self.threads / 32 + 2) * DIGITS * 4 + 128
+    }
+}
+
 /// The sorted rows, and their payload unless it is `None`.
 pub fn sort(stream: &Stream, keys: &Tensor, order: Order, mut payload: Payload) -> Result<(Tensor, Payload)> {
-    let (mut keys, width) = (stream.contiguous(keys)?, keys.dtype().size());
-    let (device, len, order) = (stream.capabilities(), keys.shape()[1], &order.words(keys.dtype()));
-    let pairs = usize::from(!matches!(payload, Payload::None));
-    let shared_bytes = |items: usize| THREADS * items * (width.max(4) + 4 * pairs) + SHARED_TABLE_BYTES;
-    // Large tiles write longer runs, once there are enough of them to fill the device.
-    let is_large = width == 4 && keys.len() >= device.multiprocessors << 15;
-    let items = match crate::tune("SORT", 32) {
-        large if is_large && shared_bytes(large) <= device.shared_bytes + crate::tune("SORTX", 0) => large,
-        _ => 16 / width.div_ceil(4),
-    };
-    let tiles = len.div_ceil(THREADS * items);
-
-    for shift in (0..8 * width as u32).step_by(8) {
-        let mut sorted = stream.output(keys.dtype(), keys.shape())?;
-        let carried = if pairs == 1 { len } else { 1 };
-        let mut sorted_values = stream.output(DType::U32, &[keys.shape()[0], carried])?;
-        for batch in rows::batches(stream, [&keys, &sorted_values]) {
-            let (source, rows, grid) = (&rows::take(&keys, &batch), batch.len(), Grid::blocks(batch.len() * tiles));
-            let (len, tiles) = (len as u32, tiles as u32);
-            let mut counts = stream.output(DType::U32, &[rows, DIGITS * tiles as usize])?;
-            let count = RadixCount { source, destination: &mut counts, rows, len, tiles, shift, order, width, items };
-            // SAFETY: a block reads its own tile, within `len`, and writes its own counts.
-            unsafe { count.launch(stream, grid) }?;
-
-            let ends = &scan::scan(stream, &counts, Some(1))?.cast();
-            let (has_values, values) = match &payload {
-                Payload::Values(values) => (1, &rows::take(values, &batch).cast()),
-                _ => (0, ends),
+    let (mut keys, pairs) = (stream.contiguous(keys)?, !matches!(payload, Payload::None));
+    let (dtype, shape) = (keys.dtype(), [keys.shape()[0], keys.shape()[1]]);
+    let tile = Tile::plan(stream.capabilities(), dtype, keys.len(), pairs);
+    for shift in (0..8 * dtype.size() as u32).step_by(8) {
+        let pass = Pass { stream, tile, order: &order.words(dtype), shift };
+        let mut sorted = stream.output(dtype, &shape)?;
+        let mut values = stream.output(DType::U32, &[shape[0], if pairs { shape[1] } else { 1 }])?;
+        for batch in rows::batches(stream, [&keys, &values]) {
+            let own = match &payload {
+                Payload::Values(values) => Payload::Values(rows::take(values, &batch)),
+                other => other.clone(),
             };
-            let float = keys.dtype().is_float().into();
-            rows::write(&mut sorted, &batch, |destination| {
-                rows::write(&mut sorted_values, &batch, |sorted_values| {
-                    let sorted_values = sorted_values.cast_mut();
-                    let scatter = RadixScatter {
-                        source,
-                        values,
-                        ends,
-                        destination,
-                        sorted_values,
-                        rows,
-                        len,
-                        tiles,
-                        shift,
-                        has_values,
-                        pairs,
-                        order,
-                        width,
-                        float,
-                        items,
-                    };
-                    // SAFETY: the counts are of these keys, so the places are a permutation of each row.
-                    unsafe { scatter.launch(stream, grid.shared_bytes(shared_bytes(items))) }
+            rows::write(&mut sorted, &batch, |sorted| {
+                rows::write(&mut values, &batch, |values| {
+                    pass.run(&rows::take(&keys, &batch), own, sorted, values.cast_mut())
                 })
             })?;
         }
-        keys = sorted;
-        if pairs == 1 {
-            payload = Payload::Values(sorted_values);
-        }
+        (keys, payload) = (sorted, if pairs { Payload::Values(values) } else { Payload::None });
     }
     Ok((keys, payload))
+}
+
+struct Pass<'a> {
+    stream: &'a Stream,
+    tile: Tile,
+    order: &'a [usize; 4],
+    shift: u32,
+}
+
+impl Pass<'_> {
+    fn run(
+        &self,
+        source: &Tensor,
+        payload: Payload,
+        destination: &mut Tensor,
+        sorted_values: &mut Tensor<u32>,
+    ) -> Result<()> {
+        let Self { stream, tile, order, shift } = *self;
+        let (dtype, rows, tiles) = (source.dtype(), source.shape()[0], source.shape()[1].div_ceil(tile.len()));
+        let (mut counts, grid) = (stream.output(DType::U32, &[rows, DIGITS * tiles])?, Grid::blocks(rows * tiles));
+        let (len, tiles, tile_len, width) = (source.shape()[1] as u32, tiles as u32, tile.len() as u32, dtype.size());
+        let count = RadixCount { source, destination: &mut counts, rows, len, tiles, tile_len, shift, order, width };
+        // SAFETY: a block reads its own tile, within `len`, and writes its own counts.
+        unsafe { count.launch(stream, grid) }?;
+
+        let ends: &Tensor<u32> = &scan::scan(stream, &counts, Some(1))?.cast();
+        let (payload, values) = match payload {
+            Payload::None => (0, ends),
+            Payload::Positions => (1, ends),
+            Payload::Values(values) => (2, &values.cast()),
+        };
+        let (float, items, grid) =
+            (dtype.is_float().into(), tile.items, grid.shared_bytes(tile.shared_bytes(dtype, payload > 0)));
+        macro_rules! scatter {
+            ($kernel:ident) => {{
+                let kernel = $kernel {
+                    source,
+                    values,
+                    ends,
+                    destination,
+                    sorted_values,
+                    rows,
+                    len,
+                    tiles,
+                    shift,
+                    order,
+                    width,
+                    float,
+                    items,
+                    payload,
+                };
+                // SAFETY: the counts are of these keys and tiles, so the places are a permutation of
+                // each row. The shared memory is what the kernel lays out.
+                unsafe { kernel.launch(stream, grid) }
+            }};
+        }
+        if tile.threads == 256 { scatter!(RadixScatter) } else { scatter!(RadixScatterWide) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_shrink_to_the_shared_memory() {
+        let len = |kib: usize| {
+            Tile::plan(&Capabilities { shared_bytes: kib << 10, ..Capabilities::h100() }, DType::U32, 1 << 28, true)
+                .len()
+        };
+        assert_eq!([227, 99, 48].map(len), [16_384, 8192, 4096]);
+    }
 }

@@ -53,8 +53,7 @@ pub fn first(stream: &Stream, x: &Tensor, order: Order, k: usize) -> Result<[Ten
             let mut best = stream.output(x.dtype(), &[rows, len.div_ceil(group)])?;
             debug_assert!(order != Order::Ascending, "a whole sort is never by groups");
             reduce::by_groups(stream, if order == Order::Largest { Op::Max } else { Op::Min }, x, group, &mut best)?;
-            let [_, groups] = first(stream, &best, order, k)?;
-            in_blocks(stream, x, order, k, Some((&groups, group)))
+            in_blocks(stream, x, order, k, Some((first(stream, &best, order, k)?, group)))
         }
         Method::Radix => match radix::sort(stream, x, order, Payload::Positions)? {
             (values, Payload::Values(positions)) => {
@@ -79,29 +78,31 @@ fn by_sections(stream: &Stream, x: &Tensor, order: Order, k: usize, section: usi
     Ok([best, take_along_rows(stream, &join(&positions)?, &among)?])
 }
 
+/// `chosen` is the best element and the number of each row's first k groups, and the groups' length.
 fn in_blocks(
     stream: &Stream,
     x: &Tensor,
     order: Order,
     k: usize,
-    chosen: Option<(&Tensor, usize)>,
+    chosen: Option<([Tensor; 2], usize)>,
 ) -> Result<[Tensor; 2]> {
     let (dtype, len, shape) = (x.dtype(), x.shape()[1], [x.shape()[0], k]);
     let (mut values, mut positions) = (stream.output(dtype, &shape)?, stream.output(DType::U32, &shape)?);
-    let (groups, group) = match chosen {
-        Some((groups, group)) => (groups.clone(), group),
-        None => (stream.output(DType::U32, &[])?.broadcast(shape)?, 1),
+    let ([leaders, groups], group) = match chosen {
+        Some(chosen) => chosen,
+        None => ([x.clone(), stream.output(DType::U32, &[])?.broadcast(shape)?], 1),
     };
     let candidates = if group > 1 { k * group } else { len };
     // A pair for each thread; more would only leave fewer blocks to share out.
     let (padded, capacity) = (candidates.next_power_of_two(), capacity(dtype));
-    let slots = (2 * THREADS).div_ceil(padded);
+    let slots = (2 * THREADS).div_ceil(padded).min(shape[0]);
     for batch in rows::batches(stream, [x, &values, &positions]) {
         rows::write(&mut values, &batch, |destination| {
             rows::write(&mut positions, &batch, |positions| {
                 let kernel = SortRows {
                     source: &rows::take(x, &batch),
                     groups: &rows::take(&groups, &batch).cast(),
+                    leaders: &rows::take(&leaders, &batch),
                     destination,
                     positions: positions.cast_mut(),
                     rows: batch.len(),

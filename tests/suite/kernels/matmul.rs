@@ -116,8 +116,16 @@ fn dense_case<T: Number>(stream: &Stream, [m, n, k]: [usize; 3]) -> Outcome {
 fn epilogues_match_the_host(target: &Target) -> Outcome {
     fn run<T: Number<Wide = Complex<f64>>>(stream: &Stream, rng: &mut Rng) -> Outcome {
         let large = if stream.engine().info().software { [1, 70, 72, 9] } else { [1, 2100, 2056, 24] };
-        let shapes = [[1, 3, 5, 2], [2, 70, 72, 40], [1, 131, 67, 33], [3, 65, 264, 64], [1, 20, 24, 4200], large];
-        for (round, [batches, m, n, k]) in shapes.into_iter().cycle().take(15).enumerate() {
+        let shapes = [
+            [1, 3, 5, 2],
+            [2, 70, 72, 40],
+            [1, 131, 67, 33],
+            [3, 65, 264, 64],
+            [1, 20, 24, 4200],
+            [1, 9, 131, 72],
+            large,
+        ];
+        for (round, [batches, m, n, k]) in shapes.into_iter().cycle().take(21).enumerate() {
             let [mut a, b] = [[batches, m, k], [1, n, k]].map(|shape| Array::<T>::random(rng, &shape));
             a.values.iter_mut().for_each(|x| *x = T::nearest_to(x.real() * 6.0 / (k as f64).sqrt()));
             let (bias, residual) = (Array::<T>::random(rng, &[n]), Array::<T>::random(rng, &[m, n]));
@@ -154,7 +162,15 @@ fn epilogues_match_the_host(target: &Target) -> Outcome {
 fn skinny_and_deep_products_match(target: &Target) -> Outcome {
     let stream = &target.stream()?;
     // The first has many tiles to a block, in each of which a warpgroup has no rows.
-    for shape in [[16, 40_000, 200], [1, 700, 650], [700, 1, 650], [40, 33, 9001], [64, 64, 8192]] {
+    for shape in [
+        [17, 40_000, 200],
+        [16, 4001, 1096],
+        [5, 77, 264],
+        [1, 700, 650],
+        [700, 1, 650],
+        [40, 33, 9001],
+        [64, 64, 8192],
+    ] {
         for_types!(stream, dense_case(stream, shape), f16, bf16, f32);
     }
     Ok(())

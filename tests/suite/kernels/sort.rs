@@ -128,7 +128,13 @@ fn a_large_sort_of_pairs_matches(target: &Target) -> Outcome {
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(35));
     let len = if stream.engine().info().software { 200_001 } else { 4_500_001 };
     check_sorts::<u32, f32>(stream, rng, &[len], None)?;
-    check_sorts::<f32, u32>(stream, rng, &[3, len / 3], Some(1))
+    check_sorts::<f32, u32>(stream, rng, &[3, len / 3], Some(1))?;
+
+    // The low digit is spread evenly, and each of the others is the same in every key.
+    let small: Vec<u32> = (0..len).map(|_| rng.u32(..256)).collect();
+    let got = ops::argsort(stream, &stream.upload(&small, [len])?, 0)?;
+    assert_same_bits(&read(stream, &got)?, &ranking(&small, u32::cmp), "small keys");
+    Ok(())
 }
 
 fn selections_cross_a_binding(target: &Target) -> Outcome {

@@ -12,6 +12,8 @@ const PRELUDE: &str = include_str!("../../../../shaders/lib/prelude.wgsl");
 #[derive(Clone, Copy)]
 pub struct Target {
     pub subgroups: bool,
+    /// Whether `pack2x16float` is known to round as IEEE 754 does.
+    pub rounds_halves: bool,
     /// Arguments that do not fit travel in a storage buffer, bound after the others.
     pub immediate_bytes: usize,
     pub threads: u32,
@@ -33,9 +35,10 @@ pub fn expand(
     let mut defined = constants.to_vec();
     defined.push(("SUBGROUPS", if target.subgroups { "1" } else { "0" }));
 
+    let prelude = conditions::resolve(PRELUDE, &[("ROUNDS_HALVES", if target.rounds_halves { "1" } else { "0" })])?;
     // This must come first, so it shares the source's first line.
     let enable = if signature.uses(DType::F64) || signature.uses(DType::C64) { "enable wgpu_f64; " } else { "" };
-    let mut lines = vec![enable.to_owned() + &conditions::resolve(source, &defined)?, PRELUDE.to_owned()];
+    let mut lines = vec![enable.to_owned() + &conditions::resolve(source, &defined)?, prelude];
     lines.push(format!("const THREADS = {}u;", target.threads));
     lines.extend(constants.iter().map(|(name, value)| match DType::parse(value) {
         Some(dtype) => format!("alias {name} = {};", value_type(dtype)),

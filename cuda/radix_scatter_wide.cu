@@ -1,0 +1,13 @@
+// radix_scatter.cu with twice the threads, for pairs, whose short runs cost twice as much. Its tile
+// takes most of a multiprocessor's shared memory.
+//
+//@ args source: &[any], values: &[u32], ends: &[u32], destination: &mut [any], sorted_values: &mut [u32]
+//@ args rows: usize, len: u32, tiles: u32, shift: u32, order: [usize; 4]
+//@ variant WIDTH/FLOAT/ITEMS = 4/0/32 4/1/24
+//@ variant PAYLOAD = 1 2
+//@ threads 512
+//@ tiers 80
+
+#include "include/radix.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const Args args) { scatter_tile(args); }
