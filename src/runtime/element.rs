@@ -18,7 +18,7 @@ pub trait Element: sealed::Sealed + bytemuck::Pod + Debug + PartialEq + Send + S
 }
 
 /// Stands for the element type of a [`Tensor`](crate::Tensor) that knows its type only at run time.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Untyped {}
 
 macro_rules! elements {

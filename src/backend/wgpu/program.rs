@@ -94,7 +94,12 @@ impl Program {
                 shader
             },
         )?;
-        let raw = gpu.create(refused, || {
+        // Only its message tells a limit of this device from a fault in the kernel.
+        let unfit = |message: String| match message.lines().find(|line| line.contains("`Limits::")) {
+            Some(limit) => Error::Unsupported(format!("kernel `{name}` exceeds the device: {}", limit.trim())),
+            None => refused(message),
+        };
+        let raw = gpu.create(unfit, || {
             let bind_layout =
                 device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
             let immediate_size = if immediate { argument_bytes as u32 } else { 0 };

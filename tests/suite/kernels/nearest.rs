@@ -11,7 +11,7 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 cases![
     every_metric_matches_the_host,
     ties_dead_rows_and_nan_are_settled,
-    a_search_crosses_a_binding,
+    a_search_crosses_a_binding_and_the_loop_bound,
     mistakes_are_refused
 ];
 
@@ -109,8 +109,9 @@ fn ties_dead_rows_and_nan_are_settled(target: &Target) -> Outcome {
     Ok(())
 }
 
-fn a_search_crosses_a_binding(target: &Target) -> Outcome {
+fn a_search_crosses_a_binding_and_the_loop_bound(target: &Target) -> Outcome {
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(40));
+    check::<f32>(stream, rng, Metric::Cosine, [1, 65_535, 2], &[70])?;
     check::<f32>(stream, rng, Metric::L2, [1, 512, 5], &[67_000])?;
     if stream.engine().info().software {
         Ok(())

@@ -128,6 +128,9 @@ fn launches_past_the_devices_limits_are_refused(target: &Target) -> Outcome {
     assert_fails!(launch(stream, &both_forms().threads(1 << 14).build()?, Grid::blocks(1), y), Unsupported, "threads");
     if stream.engine().info().backend == Backend::Cuda {
         assert_fails!(launch(stream, &kernel, Grid::blocks(1).shared_bytes(1 << 20), y), Unsupported, "shared");
+    } else {
+        let greedy = WGSL.replace("args.step", "hoard[i]") + "var<workgroup> hoard: array<u32, 100000>;";
+        assert_fails!(launch(stream, &both_forms().wgsl(greedy).build()?, Grid::blocks(1), y), Unsupported, "storage");
     }
     launch(stream, &kernel, Grid::blocks(0), y)?;
     assert_eq!(read(stream, y)?, [0]);
