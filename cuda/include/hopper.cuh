@@ -3,6 +3,14 @@
 
 __device__ inline uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
 
+// True in one lane of a converged warp. Unlike a test of the lane's number, it tells the compiler so,
+// which then issues each TMA instruction without a loop over the lanes.
+__device__ inline bool elect_one() {
+  uint32_t is_elected;
+  asm volatile("{ .reg .pred won; elect.sync _|won, -1; selp.u32 %0, 1, 0, won; }" : "=r"(is_elected));
+  return is_elected;
+}
+
 // Also publishes earlier barrier initialisations to the whole cluster.
 __device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 

@@ -40,11 +40,16 @@ struct Ring {
 // Calls body(batch, row, column) for each of this block's tiles.
 template <class Body>
 __device__ void for_each_tile(const Args& args, Body body) {
-  const uint32_t per_batch = args.m_tiles * args.n_tiles;
+  const uint32_t per_batch = args.m_tiles * args.n_tiles, per_band = BAND * args.n_tiles;
   for (uint32_t tile = blockIdx.x / CLUSTER; tile < args.batches * per_batch; tile += gridDim.x / CLUSTER) {
-    const uint32_t in_batch = tile % per_batch, first = in_batch / args.n_tiles / BAND * BAND;
-    const uint32_t in_band = in_batch - first * args.n_tiles, height = min(BAND, args.m_tiles - first);
-    body(tile / per_batch, ((first + in_band % height) * CLUSTER + blockIdx.x % CLUSTER) * CONSUMERS * SLAB, in_band / height * BN);
+    // In a small product, each division before the first load shows in the total.
+    uint32_t batch = 0, first = 0, rest = tile;
+    if (rest >= min(per_batch, per_band)) {
+      batch = rest / per_batch, rest -= batch * per_batch;
+      first = rest / per_band * BAND, rest -= first * args.n_tiles;
+    }
+    const uint32_t height = min(BAND, args.m_tiles - first), column = rest / height;
+    body(batch, ((first + rest - column * height) * CLUSTER + blockIdx.x % CLUSTER) * CONSUMERS * SLAB, column * BN);
   }
 }
 
@@ -136,7 +141,7 @@ __device__ void run_block(const Args& args, Consume consume) {
   // The shuffle tells the compiler that the role is the same across a warp.
   const int role = __shfl_sync(~0u, threadIdx.x / 128, 0);
   if (role < CONSUMERS) consume(shared, role);
-  else if (threadIdx.x % 32 == 0) produce(args, shared);
+  else if (elect_one()) produce(args, shared);
 
   // A block's barriers must outlive its neighbours' arrivals at them.
   if (CLUSTER > 1) cluster_sync();
