@@ -36,12 +36,19 @@ MUSTS = {
     "matmul f16 16x4096x4096": 0.8,
     "matmul bf16 4096x4096x4096": 0.92,
     "matmul f32 4096x4096x4096": 0.8,
+    **dict.fromkeys(["fft 256", "fft 1024", "fft 4096"], 0.95),
+    **dict.fromkeys(["fft 16384", "fft 1048576", "fft 16777216"], 0.8),
+    "fft 1000": 0.7,
+    "rfft 4096": 0.9,
+    "fft 4099": 1.0,
+    "sparse 2^26": 5.0,
 }
 # The same under a tier cap, and on wgpu.
 OTHER_MUSTS = {("80", "matmul f16 4096x4096x4096"): 0.45, (None, "matmul f16 4096x4096x4096"): 0.35}
 # On wgpu, these have our own CUDA path as their peer.
 MUSTS_BESIDE_CUDA = {
     **dict.fromkeys(["map f32", "sum f32", "softmax f16", "transpose f32"], 0.8),
+    **dict.fromkeys(["fft 256", "fft 1000", "fft 1024", "fft 4096", "rfft 4096"], 0.8),
     **dict.fromkeys(["prefix sum u32", "sort u32 keys", "sort u32 pairs", "top 100 f32"], 0.3),
 }
 # Start-up has a limit in place of a peer.

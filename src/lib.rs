@@ -14,6 +14,8 @@ mod error;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod expr;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub mod fft;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod ops;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod runtime;

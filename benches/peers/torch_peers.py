@@ -1,9 +1,10 @@
-"""Times PyTorch, and through it cuBLAS, as `benches/suite` times ours. Prints a line of JSON each."""
+"""Times PyTorch, and through it cuBLAS and cuFFT, as `benches/suite` times ours. Prints a line of JSON each."""
 
 import json
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -95,6 +96,22 @@ def nearest(workload: str, count: int) -> None:
     measure(workload, "PyTorch matmul and top-k", lambda: (queries @ data.T).topk(10))
 
 
+def noise(lines: int, length: int) -> torch.Tensor:
+    return torch.view_as_complex(uniform(lines, length, 2))
+
+
+def transforms() -> None:
+    points = 1 << 26
+    for length in [256, 1000, 1024, 4096, 4099, 16384, 1 << 20, 1 << 24, 64, 2048, 3000, 8192, 65536]:
+        measure(f"fft {length}", "cuFFT", partial(torch.fft.fft, noise(points // length, length)))
+    measure("rfft 4096", "cuFFT", partial(torch.fft.rfft, uniform(points // 4096, 4096)))
+
+    spectrum = torch.zeros(points, dtype=torch.complex64, device="cuda")
+    spectrum[torch.randint(points, (1000,))] = points
+    x = torch.fft.ifft(spectrum) + noise(1, points)[0] * 15**0.5
+    measure("sparse 2^26", "cuFFT, magnitude and top-k", lambda: torch.fft.fft(x).abs().topk(1000), host_seconds)
+
+
 def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     transfers()
@@ -107,6 +124,7 @@ def main() -> None:
     arrays()
     nearest("nearest, 256 queries", 256)
     nearest("nearest, 1 query", 1)
+    transforms()
 
 
 if __name__ == "__main__":

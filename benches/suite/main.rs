@@ -4,6 +4,7 @@
 //! workload adds a line of JSON to that file, for `benches/report.py`.
 
 mod arrays;
+mod fft;
 mod harness;
 mod matmul;
 mod runtime;
@@ -17,5 +18,6 @@ fn main() -> warpline::Result<()> {
     runtime::run(&mut suite)?;
     arrays::run(&mut suite)?;
     search::run(&mut suite)?;
-    matmul::run(&mut suite)
+    matmul::run(&mut suite)?;
+    fft::run(&mut suite)
 }

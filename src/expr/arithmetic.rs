@@ -148,10 +148,18 @@ where
 
     /// The magnitude, without overflow in between.
     pub fn norm(self) -> Expr<R> {
+        self.magnitude()
+    }
+}
+
+impl<T> Expr<T> {
+    /// Of a complex number. `R` is `Untyped`, or the type of its parts.
+    pub(crate) fn magnitude<R>(self) -> Expr<R> {
         let (a, b) = (self.re.apply(Op::Abs), self.im.apply(Op::Abs));
         let (large, small) = (a.max(b), a.min(b));
         // Equal parts include two zeros and two infinities, whose quotient is NaN.
         let ratio = small.eq(large).select(a.literal(1.0), small / large);
-        self.re().with(large * (ratio * ratio + 1.0).apply(Op::Sqrt))
+        let magnitude = large * (ratio * ratio + 1.0).apply(Op::Sqrt);
+        Expr::new(self.dtype.real(), magnitude, magnitude)
     }
 }

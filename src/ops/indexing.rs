@@ -73,11 +73,19 @@ pub fn scatter<T>(
 }
 
 /// `matrix[row, indices[row, i]]`, for indices that are known to be in range.
-pub(super) fn take_along_rows(stream: &Stream, matrix: &Tensor, indices: &Tensor) -> Result<Tensor> {
+pub(crate) fn take_along_rows(stream: &Stream, matrix: &Tensor, indices: &Tensor) -> Result<Tensor> {
     let mut list = stream.output(matrix.dtype(), indices.shape())?;
     let table = matrix.reshape([matrix.shape()[0], matrix.shape()[1], 1])?;
     let (items, indices) = (Layout::contiguous(&[indices.shape()[0], indices.shape()[1], 1]), indices.typed()?);
     list.with_layout(items, |list| transfer(stream, &table, list, &indices, None)).map(|()| list)
+}
+
+/// `target[indices[i]] = values[i]` in a contiguous tensor, for indices that are known to be in range.
+pub(crate) fn put(stream: &Stream, target: &mut Tensor, indices: &Tensor<u32>, values: &Tensor) -> Result<()> {
+    let (claims, count) = (check(stream, indices, target.len(), true)?, indices.len());
+    let (list, indices) = (values.reshape([1, count, 1])?, indices.reshape([1, count])?);
+    let table = Layout::contiguous(&[1, target.len(), 1]);
+    target.with_layout(table, |table| transfer(stream, &list, table, &indices, Some(&claims)))
 }
 
 /// The table as `[outer, rows, inner]`, and the shape of the list.

@@ -4,7 +4,7 @@
 //! accumulate in `f32`. The same call on the same device and driver gives the same bits.
 
 mod activation;
-mod indexing;
+pub(crate) mod indexing;
 mod loss;
 mod map;
 mod matmul;
@@ -13,7 +13,7 @@ mod nearest;
 mod normalize;
 mod random;
 mod reduce;
-mod rows;
+pub(crate) mod rows;
 mod scan;
 mod sort;
 
@@ -35,7 +35,7 @@ use crate::error::{Error, Result, require};
 use crate::runtime::{Stream, Tensor};
 
 /// Checks that `stream` can compute with `tensor`, even if the result turns out to need no launch.
-fn check_operand<T>(stream: &Stream, tensor: &Tensor<T>) -> Result<()> {
+pub(crate) fn check_operand<T>(stream: &Stream, tensor: &Tensor<T>) -> Result<()> {
     stream.check_usable(&tensor.core)?;
     stream.engine().check_supports(tensor.dtype())
 }

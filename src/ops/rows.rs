@@ -50,9 +50,14 @@ impl Rows {
 /// Runs of rows over which each matrix fits a binding. A single row that does not is left for the
 /// launch to refuse, which names the limit.
 pub fn batches<const N: usize>(stream: &Stream, matrices: [&Tensor; N]) -> Vec<Range<usize>> {
+    batches_within(stream, matrices, usize::MAX)
+}
+
+/// As `batches`, with at most `limit` bytes of each matrix too.
+pub fn batches_within<const N: usize>(stream: &Stream, matrices: [&Tensor; N], limit: usize) -> Vec<Range<usize>> {
     let bytes = |rows: usize, x: &Tensor| (rows.saturating_sub(1) * x.strides()[0] + x.shape()[1]) * x.dtype().size();
     let spans = |extents: &[usize]| matrices.map(|matrix| bytes(extents[0], matrix));
-    let pieces = split::to_fit(&matrices[0].shape()[..1], stream.capabilities().max_binding_bytes, spans);
+    let pieces = split::to_fit(&matrices[0].shape()[..1], stream.capabilities().max_binding_bytes.min(limit), spans);
     pieces.into_iter().map(|piece| piece[0].clone()).collect()
 }
 

@@ -32,10 +32,10 @@ impl<T: 'static> Step<T> {
         mark.fence().map(|()| Self::After(mark, Box::new(next)))
     }
 
-    fn then<U: 'static>(self, finish: impl FnOnce(T) -> Result<U> + Send + Sync + 'static) -> Result<Step<U>> {
+    fn then<U: 'static>(self, rest: impl FnOnce(T) -> Result<Step<U>> + Send + Sync + 'static) -> Result<Step<U>> {
         match self {
-            Self::Done(value) => finish(value).map(Step::Done),
-            Self::After(mark, next) => Ok(Step::After(mark, Box::new(|| next()?.then(finish)))),
+            Self::Done(value) => rest(value),
+            Self::After(mark, next) => Ok(Step::After(mark, Box::new(|| next()?.then(rest)))),
         }
     }
 
@@ -54,17 +54,40 @@ impl<T> Pending<T> {
         Self { step: Some(step), deadline: None, ticket: None, engine: engine.clone() }
     }
 
+    pub(crate) fn ready(engine: &Engine, value: T) -> Self {
+        Self::new(engine, Ok(Step::Done(value)))
+    }
+
     pub(crate) fn failed(engine: &Engine, error: Error) -> Self {
         Self::new(engine, Err(error))
     }
 
-    /// `finish` must not block.
+    /// `finish` must not wait for the device.
     pub(crate) fn then<U: 'static>(mut self, finish: impl FnOnce(T) -> Result<U> + Send + Sync + 'static) -> Pending<U>
     where
         T: 'static,
     {
-        let step = self.take_step().and_then(|step| step.then(finish));
+        let step = self.take_step().and_then(|step| step.then(|value| finish(value).map(Step::Done)));
         Pending::new(&self.engine, step)
+    }
+
+    /// Goes on with more work, which `more` enqueues on the thread that awaits the result.
+    pub(crate) fn and_then<U: 'static>(
+        mut self,
+        more: impl FnOnce(T) -> Result<Pending<U>> + Send + Sync + 'static,
+    ) -> Pending<U>
+    where
+        T: 'static,
+    {
+        let step = self.take_step().and_then(|step| step.then(|value| more(value)?.take_step()));
+        Pending::new(&self.engine, step)
+    }
+
+    pub(crate) fn zip<U: Send + Sync + 'static>(self, other: Pending<U>) -> Pending<(T, U)>
+    where
+        T: Send + Sync + 'static,
+    {
+        self.and_then(|first| Ok(other.then(|second| Ok((first, second)))))
     }
 
     /// Gives up with [`Error::Timeout`] if the result has not come within `limit` from now.

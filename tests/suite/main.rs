@@ -3,6 +3,7 @@
 //! A test whose back end is missing says that it skipped, and fails if `WARPLINE_REQUIRE` (such as
 //! `cuda,wgpu`) names that back end.
 
+mod fft;
 mod host;
 mod kernels;
 mod runtime;
@@ -19,6 +20,10 @@ fn main() {
     let mut trials = Vec::new();
     for target in &TARGETS {
         trials.extend(kernels::cases().into_iter().map(|case| trial(target, case)));
+        // A transform's kernels differ by tier only in their shared memory.
+        if matches!(target.tier, None | Some(warpline::Tier::Sm50)) {
+            trials.extend(fft::cases().into_iter().map(|case| trial(target, case)));
+        }
         if target.tier.is_none() {
             trials.extend(runtime::cases().into_iter().map(|case| trial(target, case)));
         }

@@ -1,10 +1,11 @@
 //! `warpline check`: each family of operations on random data, against the host.
 
+use std::f64::consts::TAU;
 use std::io::{self, Write};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use warpline::{Element, Engine, Graph, Stream, Tensor, bf16, f16, ops};
+use warpline::{Complex, Element, Engine, Graph, Stream, Tensor, bf16, f16, fft, ops};
 
 /// Results of a product that are compared; the host would take minutes over them all.
 const SAMPLES: usize = 2000;
@@ -34,6 +35,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("matmul f32", |checker| checker.matmul(|x| x, f64::from, f32::EPSILON.into())),
     ("matmul f16", |checker| checker.matmul(f16::from_f32, f64::from, f16::EPSILON.into())),
     ("matmul bf16", |checker| checker.matmul(bf16::from_f32, f64::from, bf16::EPSILON.into())),
+    ("fft by row", Checker::fft),
+    ("sparse fft", Checker::peaks),
     ("graph of a sum", Checker::graph),
 ];
 
@@ -178,6 +181,32 @@ impl Checker {
             worst(got.into_iter().map(f64::from).zip((0..64).map(f64::from)), 0.0),
             bandwidth(2 * values.len(), seconds),
         ))
+    }
+
+    fn fft(&mut self) -> Outcome {
+        let ((values, x), side) = (self.matrix(|x| Complex::new(x, x * x - 0.5))?, self.side);
+        let (got, seconds) = self.measure(|stream| fft::fft(stream, &x, -1))?;
+        let widen = |z: Complex<f32>| Complex::new(f64::from(z.re), f64::from(z.im));
+        let sample = |_| {
+            let (row, k) = (self.rng.usize(..side), self.rng.usize(..side));
+            let root = Complex::cis(-TAU * k as f64 / side as f64);
+            let wanted = values[row * side..][..side].iter().rfold(Complex::ZERO, |sum, &z| sum * root + widen(z));
+            ((widen(got[row * side + k]) - wanted).norm(), 0.0)
+        };
+        Ok((worst((0..SAMPLES).map(sample), 1e-5 * (side as f64).sqrt()), bandwidth(16 * values.len(), seconds)))
+    }
+
+    /// A tone under noise must be found.
+    fn peaks(&mut self) -> Outcome {
+        let (len, cycles) = (self.side * self.side, self.rng.usize(1..self.side * self.side / 2));
+        let tone = |t: usize| (TAU * (t * cycles % len) as f64 / len as f64).sin() as f32 + self.rng.f32() - 0.5;
+        let x = self.stream.upload(&(0..len).map(tone).collect::<Vec<_>>(), [len])?;
+        let options = fft::Sparse::new(fft::Keep::Count(1)).method(fft::Method::Sublinear);
+        let (got, seconds) = self.measure(|stream| {
+            let found = fft::peaks(stream, &x, options).wait()?;
+            stream.upload(&[found[0].indices.first().map_or(0, |&index| index as u32)], [1])
+        })?;
+        Ok((worst([(got[0].into(), cycles as f64)], 0.0), format!("{:>9.2} ms", seconds * 1e3)))
     }
 
     fn matmul<T: Element>(&mut self, narrow: fn(f32) -> T, widen: fn(T) -> f64, epsilon: f64) -> Outcome {

@@ -7,6 +7,8 @@ mod npy;
 mod op;
 mod operations;
 mod output;
+mod peaks;
+mod wav;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -44,6 +46,8 @@ enum Command {
     Check,
     /// Run one operation on .npy files
     Op(op::Arguments),
+    /// Find the strongest frequencies in a .npy or .wav file
+    Peaks(peaks::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -85,6 +89,7 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<()> {
         Command::Info { json } => info::run(&engine, json),
         Command::Check => check::run(&engine),
         Command::Op(arguments) => op::run(&engine, &arguments, notes),
+        Command::Peaks(arguments) => peaks::run(&engine, &arguments, notes),
     }?;
 
     if let Some(trace) = &cli.profile {

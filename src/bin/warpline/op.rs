@@ -27,6 +27,9 @@ pub struct Arguments {
     /// How many to keep, for topk and nearest [default: 10, or all if there are fewer]
     #[arg(short, value_name = "K")]
     k: Option<usize>,
+    /// The signal's length, for fft, ifft, rfft and irfft; the input is cut or padded to suit
+    #[arg(short = 'n', value_name = "N")]
+    len: Option<usize>,
     /// Where the positions go, for topk and nearest
     #[arg(long, value_name = "I.npy")]
     indices: Option<PathBuf>,
@@ -39,6 +42,8 @@ impl Arguments {
             format!("{name} takes {}, not {}", ["one input", "two inputs"][inputs - 1], self.inputs.len())
         } else if self.axis.is_some() && !self.name.takes_axis() {
             format!("{name} takes no --axis")
+        } else if self.len.is_some() && !self.name.takes_len() {
+            format!("{name} takes no -n")
         } else if (self.k.is_some() || self.indices.is_some()) && !matches!(self.name, Name::Topk | Name::Nearest) {
             format!("{name} takes no -k or --indices")
         } else if self.indices.as_ref() == Some(&self.output) {
@@ -51,13 +56,15 @@ impl Arguments {
 }
 
 pub fn run(engine: &Engine, arguments: &Arguments, notes: &mut Vec<String>) -> Result<()> {
-    let Arguments { name, inputs, output, axis, k, indices } = arguments;
+    let Arguments { name, inputs, output, axis, k, len, indices } = arguments;
     indices.iter().chain([output]).try_for_each(|path| output::check_writable(path))?;
     let arrays = inputs.iter().map(|path| npy::read(path, notes)).collect::<Result<Vec<_>>>()?;
 
     let mut dtype = arrays.iter().map(|array| array.dtype).fold(arrays[0].dtype, array::promote);
     if name.needs_floats() && dtype.is_integer() {
         dtype = DType::F64;
+    } else if name.is_transform() && dtype == DType::F16 {
+        dtype = DType::F32;
     }
     if let Some(reason) = name.cannot_use(dtype, &engine.info().capabilities) {
         dtype = array::narrower(dtype);
@@ -69,7 +76,7 @@ pub fn run(engine: &Engine, arguments: &Arguments, notes: &mut Vec<String>) -> R
         array.convert(dtype).with_context(|| path.display().to_string())?.upload(stream)
     };
     let x = arrays.into_iter().zip(inputs).map(upload).collect::<Result<Vec<Tensor>>>()?;
-    let (values, positions) = name.run(stream, &x, Options { axis: *axis, k: *k })?;
+    let (values, positions) = name.run(stream, &x, Options { axis: *axis, k: *k, len: *len })?;
 
     // NumPy's positions are int64.
     let positions =

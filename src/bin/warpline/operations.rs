@@ -1,6 +1,7 @@
 //! The operations of `warpline op`, by NumPy's names.
 
 use clap::ValueEnum;
+use warpline::fft::{self, Axes};
 use warpline::ops::{self, Activation, Search};
 use warpline::{Capabilities, DType, Result, Stream, Tensor};
 
@@ -30,6 +31,14 @@ pub enum Name {
     Softmax,
     Topk,
     Nearest,
+    Fft,
+    Ifft,
+    Rfft,
+    Irfft,
+    Fft2,
+    Ifft2,
+    Fftn,
+    Ifftn,
 }
 
 use Name::*;
@@ -37,6 +46,7 @@ use Name::*;
 pub struct Options {
     pub axis: Option<isize>,
     pub k: Option<usize>,
+    pub len: Option<usize>,
 }
 
 const DEFAULT_K: usize = 10;
@@ -47,7 +57,15 @@ impl Name {
     }
 
     pub fn takes_axis(self) -> bool {
-        matches!(self, Sum | Mean | Min | Max | Argmin | Argmax | Cumsum | Sort | Argsort | Softmax)
+        self.takes_len() || matches!(self, Sum | Mean | Min | Max | Argmin | Argmax | Cumsum | Sort | Argsort | Softmax)
+    }
+
+    pub fn takes_len(self) -> bool {
+        matches!(self, Fft | Ifft | Rfft | Irfft)
+    }
+
+    pub fn is_transform(self) -> bool {
+        self.takes_len() || matches!(self, Fft2 | Ifft2 | Fftn | Ifftn)
     }
 
     fn calls_maths(self) -> bool {
@@ -55,7 +73,7 @@ impl Name {
     }
 
     pub fn needs_floats(self) -> bool {
-        self.calls_maths() || matches!(self, Divide | Mean | Nearest)
+        self.calls_maths() || self.is_transform() || matches!(self, Divide | Mean | Nearest)
     }
 
     /// Why a 64-bit type must be narrowed, if it must.
@@ -80,6 +98,7 @@ impl Name {
     ) -> Result<(Option<Tensor>, Option<Tensor<u32>>)> {
         let (x, axis, last) = (&inputs[0], options.axis, options.axis.unwrap_or(-1));
         let k = |available: Option<&usize>| options.k.unwrap_or(DEFAULT_K.min(available.copied().unwrap_or(0)));
+        let line = || options.len.into_iter().fold(Axes::from(last), |axes, len| axes.lengths([len]));
         let values = match self {
             Add => ops::map(stream, (x, &inputs[1]), |(a, b)| a + b),
             Subtract => ops::map(stream, (x, &inputs[1]), |(a, b)| a - b),
@@ -100,6 +119,14 @@ impl Name {
             Cumsum => ops::cumsum(stream, x, axis),
             Sort => ops::sort(stream, x, last),
             Softmax => ops::softmax(stream, x, last),
+            Fft => fft::fft(stream, x, line()),
+            Ifft => fft::ifft(stream, x, line()),
+            Rfft => fft::rfft(stream, x, line()),
+            Irfft => fft::irfft(stream, x, line()),
+            Fft2 => fft::fft(stream, x, [-2, -1]),
+            Ifft2 => fft::ifft(stream, x, [-2, -1]),
+            Fftn => fft::fft(stream, x, Axes::all()),
+            Ifftn => fft::ifft(stream, x, Axes::all()),
             Argmin => return Ok((None, Some(ops::argmin(stream, x, axis)?))),
             Argmax => return Ok((None, Some(ops::argmax(stream, x, axis)?))),
             Argsort => return Ok((None, Some(ops::argsort(stream, x, last)?))),

@@ -55,6 +55,24 @@ impl DType {
         !self.is_integer() && !self.is_complex()
     }
 
+    /// The type of a complex number's parts. Any other type is unchanged.
+    pub(crate) fn real(self) -> Self {
+        match self {
+            Self::C32 => Self::F32,
+            Self::C64 => Self::F64,
+            other => other,
+        }
+    }
+
+    /// The complex type with parts of `f32` or `f64`. Any other type is unchanged.
+    pub(crate) fn complex(self) -> Self {
+        match self {
+            Self::F32 => Self::C32,
+            Self::F64 => Self::C64,
+            other => other,
+        }
+    }
+
     /// The values of an integer type.
     pub(crate) fn range(self) -> Option<std::ops::RangeInclusive<i128>> {
         let count = 1_i128.checked_shl(8 * self.size() as u32).filter(|_| self.is_integer())?;

@@ -1,17 +1,17 @@
-//! The PTX that maps write at run time must assemble. The fake driver stands in for a device.
+//! The PTX that maps and transforms write at run time must assemble. The fake driver stands in for a device.
 
 use std::path::Path;
 use std::process::Command;
 
 use warpline::expr::Expr;
-use warpline::{Complex, Element, Engine, bf16, f16, ops};
+use warpline::{Complex, Element, Engine, bf16, f16, fft, ops};
 
 use super::fake_driver::Driver;
 use crate::support::{Outcome, Target, cases, skip_unless, succeed};
 
-cases![every_step_and_type_assembles];
+cases![every_step_and_type_assembles, every_kind_of_transform_assembles];
 
-pub fn child() {
+pub fn maps() {
     fn run<T: Element>(engine: &Engine) {
         let (stream, dtype) = (&engine.stream().unwrap(), T::DTYPE);
         let body = |(x, y): (Expr<T>, Expr<T>)| {
@@ -35,13 +35,32 @@ pub fn child() {
     types.iter().chain(&[run::<Complex<f32>>, run::<Complex<f64>>]).for_each(|run| run(&engine));
 }
 
+pub fn transforms() {
+    let stream = &Engine::builder().build().unwrap().stream().unwrap();
+    for len in [1, 30, 37, 4096, 1 << 20] {
+        let (single, double) = (stream.zeros::<f32>([2, len]).unwrap(), stream.zeros::<f64>([len, 2]).unwrap());
+        fft::irfft(stream, &fft::rfft(stream, &single, 1).unwrap(), fft::Axes::from(1).lengths([len])).unwrap();
+        fft::ifft(stream, &double, 0).unwrap();
+    }
+    let window = fft::Window::Kaiser(5.0).periodic::<f32>(stream, 64).unwrap();
+    fft::stft(stream, &stream.zeros::<f32>([2, 300]).unwrap(), &window, 16).unwrap();
+}
+
 fn every_step_and_type_assembles(target: &Target) -> Outcome {
+    assemble(target, "maps", 28)
+}
+
+fn every_kind_of_transform_assembles(target: &Target) -> Outcome {
+    assemble(target, "transforms", 20)
+}
+
+fn assemble(target: &Target, child: &str, least: usize) -> Outcome {
     let nvcc = std::env::var("NVCC").unwrap_or_default();
     skip_unless(!nvcc.is_empty(), "NVCC is not set")?;
     let (driver, folder) = (Driver::build(&[])?, tempfile::tempdir()?);
-    succeed(driver.under(target.child("maps"), "FAKE_KEEP_PTX=1").current_dir(&folder))?;
+    succeed(driver.under(target.child(child), "FAKE_KEEP_PTX=1").current_dir(&folder))?;
     let modules: Vec<_> = std::fs::read_dir(&folder)?.collect::<Result<_, _>>()?;
-    assert!(modules.len() >= 28);
+    assert!(modules.len() >= least);
     for (module, arch) in modules.iter().zip(["-arch=sm_50", "-arch=sm_90"].into_iter().cycle()) {
         let mut ptxas = Command::new(Path::new(&nvcc).with_file_name("ptxas"));
         succeed(ptxas.current_dir(&folder).arg(arch).arg(module.path()))?;

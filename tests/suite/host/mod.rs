@@ -6,7 +6,8 @@ mod generated_ptx;
 
 pub const CHILDREN: &[(&str, fn())] = &[
     ("build", build::child),
-    ("maps", generated_ptx::child),
+    ("maps", generated_ptx::maps),
+    ("transforms", generated_ptx::transforms),
     ("fake-work", fake_driver::work),
     ("fake-fault", fake_driver::fault),
 ];

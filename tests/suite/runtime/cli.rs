@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
-use warpline::{DType, f16};
+use warpline::{Complex, DType, f16};
 
 use crate::support::{Outcome, Target, cases, finish, succeed};
 
@@ -15,6 +15,7 @@ cases![
     files_as_people_save_them_give_one_result,
     types_follow_numpy,
     every_operation_has_numpys_defaults,
+    transforms_have_numpys_defaults,
     bad_input_gives_one_line_and_keeps_the_old_output,
     a_profile_is_written,
 ];
@@ -25,7 +26,7 @@ pub fn warpline() -> Command {
     Command::new(if beside.is_file() { &beside } else { Path::new(env!("CARGO_BIN_EXE_warpline")) })
 }
 
-fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(descr: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
     let order = if fortran { "True" } else { "False" };
     let header = format!("{:117}\n", format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': {shape}, }}"));
     [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()
@@ -38,18 +39,18 @@ where
     values.into_iter().flat_map(|value| encode(value.into())).collect()
 }
 
-struct Folder<'a>(TempDir, &'a Target);
+pub struct Folder<'a>(TempDir, &'a Target);
 
 impl<'a> Folder<'a> {
-    fn new(target: &'a Target) -> Outcome<Self> {
+    pub fn new(target: &'a Target) -> Outcome<Self> {
         Ok(Self(tempfile::tempdir()?, target))
     }
 
-    fn save(&self, name: &str, contents: &[u8]) -> Outcome {
+    pub fn save(&self, name: &str, contents: &[u8]) -> Outcome {
         Ok(fs::write(self.0.path().join(name), contents)?)
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = warpline();
         command.current_dir(&self.0).args(line.split(' ')).args(["--backend", &self.1.backend_name()]);
         command
@@ -65,6 +66,8 @@ impl<'a> Folder<'a> {
             "f4" => file.into_vec::<f32>()?.into_iter().map(f64::from).collect(),
             "i4" => file.into_vec::<i32>()?.into_iter().map(f64::from).collect(),
             "i8" => file.into_vec::<i64>()?.into_iter().map(|x| x as f64).collect(),
+            "c8" => file.into_vec::<Complex<f32>>()?.into_iter().flat_map(|z| [z.re, z.im]).map(f64::from).collect(),
+            "c16" => file.into_vec::<Complex<f64>>()?.into_iter().flat_map(|z| [z.re, z.im]).collect(),
             _ => file.into_vec()?,
         };
         Ok((descr, shape, values))
@@ -152,6 +155,27 @@ fn every_operation_has_numpys_defaults(target: &Target) -> Outcome {
         assert!(is_near, "{line} gave {got:?}");
     }
     assert_eq!(folder.op("transpose i.npy")?, ("i8".into(), vec![2, 2], vec![1.0, 1.0, 0.0, 0.0]));
+    Ok(())
+}
+
+fn transforms_have_numpys_defaults(target: &Target) -> Outcome {
+    let folder = Folder::new(target)?;
+    folder.save("x.npy", &npy("<f2", false, "(2, 1, 2)", &bytes(ROWS, f16::to_le_bytes)[..8]))?;
+    let cases: [(&str, &[f64]); 8] = [
+        ("fft x.npy", &[3.0, 0.0, -1.0, 0.0, 7.0, 0.0, -1.0, 0.0]),
+        ("ifft x.npy --axis 0", &[2.0, 0.0, 3.0, 0.0, -1.0, 0.0, -1.0, 0.0]),
+        ("rfft x.npy -n 4", &[3.0, 0.0, 1.0, -2.0, -1.0, 0.0, 7.0, 0.0, 3.0, -4.0, -1.0, 0.0]),
+        ("irfft x.npy", &[1.5, -0.5, 3.5, -0.5]),
+        ("fft2 x.npy", &[3.0, 0.0, -1.0, 0.0, 7.0, 0.0, -1.0, 0.0]),
+        ("ifft2 x.npy", &[1.5, 0.0, -0.5, 0.0, 3.5, 0.0, -0.5, 0.0]),
+        ("fftn x.npy", &[10.0, 0.0, -2.0, 0.0, -4.0, 0.0, 0.0, 0.0]),
+        ("ifftn x.npy", &[2.5, 0.0, -0.5, 0.0, -1.0, 0.0, 0.0, 0.0]),
+    ];
+    for (line, wanted) in cases {
+        let (descr, _, got) = folder.op(line)?;
+        let is_near = got.len() == wanted.len() && got.iter().zip(wanted).all(|(a, b)| (a - b).abs() <= 1e-6);
+        assert!(is_near && descr == if line.starts_with("irfft") { "f4" } else { "c8" }, "{line} gave {descr} {got:?}");
+    }
     Ok(())
 }
 

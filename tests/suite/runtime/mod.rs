@@ -2,6 +2,7 @@
 
 mod cache;
 mod cli;
+mod cli_peaks;
 mod faults;
 mod graphs;
 mod interop;
@@ -27,6 +28,7 @@ pub fn cases() -> Vec<crate::support::Case> {
         faults::cases(),
         soak::cases(),
         cli::cases(),
+        cli_peaks::cases(),
     ]
     .concat()
 }

@@ -1,0 +1,52 @@
+//! Small transforms in a thread's registers.
+
+use std::f64::consts::TAU;
+
+use crate::fft::lengths::prime_factors;
+use crate::fft::program::{Complex, Index};
+
+/// The forward transform of `x`.
+pub fn transform<'p>(x: &[Complex<'p>]) -> Vec<Complex<'p>> {
+    let len = x.len();
+    let outer = match prime_factors(len)[..] {
+        [] => return x.to_vec(),
+        [2] => return vec![x[0] + x[1], x[0] - x[1]],
+        [_] => return odd_prime(x),
+        // The twiddles of four are free.
+        [2, 2, _, ..] => 4,
+        [smallest, ..] => smallest,
+    };
+    let inner = len / outer;
+    let part = |first: usize| transform(&x[first..].iter().copied().step_by(outer).collect::<Vec<_>>());
+    let parts: Vec<_> = (0..outer).map(part).collect();
+    let join = |k: usize| transform(&(0..outer).map(|j| parts[j][k].rotate(j * k, len)).collect::<Vec<_>>());
+    let joined: Vec<_> = (0..inner).map(join).collect();
+    (0..len).map(|k| joined[k % inner][k / inner]).collect()
+}
+
+/// Outputs `k` and `len - k` share their cosine and sine sums, which quarters the work.
+fn odd_prime<'p>(x: &[Complex<'p>]) -> Vec<Complex<'p>> {
+    let (len, half) = (x.len(), x.len() / 2);
+    let mut y = vec![(1..=half).fold(x[0], |sum, j| sum + (x[j] + x[len - j])); len];
+    for k in 1..=half {
+        let angle = |j: usize| TAU * (j * k % len) as f64 / len as f64;
+        let even = (1..=half).fold(x[0], |sum, j| sum + (x[j] + x[len - j]).scale_by(angle(j).cos()));
+        let term = |j: usize| (x[j] - x[len - j]).scale_by(angle(j).sin());
+        let odd = (2..=half).fold(term(1), |sum, j| sum + term(j)).rotate(1, 4);
+        (y[k], y[len - k]) = (even + odd, even - odd);
+    }
+    y
+}
+
+/// Multiplies `x[t]` by the root of unity of this `order` at `first + t * step` turns.
+///
+/// Only the powers of four are evaluated. The rest are short products of those, and so stay accurate.
+pub fn twiddle<'p>(x: &mut [Complex<'p>], first: Index<'p>, step: Index<'p>, order: usize) {
+    let mut roots = vec![Complex::root(first, order)];
+    for t in 1..x.len() {
+        let evaluated = Complex::root(step * (1 << (t.ilog2() & !1)), order);
+        let leading = if t.ilog2() % 2 == 0 { evaluated } else { evaluated * evaluated };
+        roots.push(roots[t - (1 << t.ilog2())] * leading);
+    }
+    x.iter_mut().zip(roots).for_each(|(x, root)| *x = *x * root);
+}

@@ -1,0 +1,68 @@
+//! Which lengths the kernels take, and how a long one splits into passes.
+
+/// A larger prime does not fit a thread's registers, and goes by Bluestein's convolution.
+const LARGEST_RADIX: usize = 31;
+
+/// In ascending order.
+pub fn prime_factors(mut n: usize) -> Vec<usize> {
+    let (mut factors, mut candidate) = (Vec::new(), 2);
+    while candidate * candidate <= n {
+        if n.is_multiple_of(candidate) {
+            factors.push(candidate);
+            n /= candidate;
+        } else {
+            candidate += 1;
+        }
+    }
+    factors.extend((n > 1).then_some(n));
+    factors
+}
+
+/// Whether radices alone can transform this length.
+pub fn is_smooth(n: usize) -> bool {
+    prime_factors(n).iter().all(|&factor| factor <= LARGEST_RADIX)
+}
+
+/// An even length of cheap radices, at most a fifth over `least`. There are few, so they share kernels.
+pub fn padded(least: usize) -> usize {
+    let unit = (least.next_power_of_two() / 16).max(2);
+    [1, 2, 4, 8, 9, 10, 12, 14].into_iter().map(|units| units * unit).find(|&n| n >= least).unwrap_or(16 * unit)
+}
+
+/// The fewest factors of at most `longest` that make a smooth `n`, as even as they can be.
+pub fn split(n: usize, longest: usize) -> Vec<usize> {
+    (1..).find_map(|count| split_into(n, count, longest.max(LARGEST_RADIX))).expect("its primes are such factors")
+}
+
+fn split_into(n: usize, count: u32, longest: usize) -> Option<Vec<usize>> {
+    if count == 1 {
+        return (n <= longest).then(|| vec![n]);
+    }
+    let even_share = (n as f64).powf(1.0 / f64::from(count)) as usize;
+    (even_share..=longest)
+        .filter(|&largest| n.is_multiple_of(largest))
+        .find_map(|largest| split_into(n / largest, count - 1, largest).map(|rest| [vec![largest], rest].concat()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padded_lengths_are_even_smooth_and_close() {
+        for least in (1..5000).chain([(1 << 29) + 1, 1 << 30]) {
+            let n = padded(least);
+            assert!(n >= least && n.is_multiple_of(2) && is_smooth(n) && (least < 32 || 5 * n <= 6 * least), "{least}");
+        }
+    }
+
+    #[test]
+    fn splits_are_few_and_even() {
+        assert_eq!(split(1 << 20, 4096), [1024, 1024]);
+        assert_eq!(split(1 << 25, 4096), [512, 256, 256]);
+        for n in (2..40_000).filter(|&n| is_smooth(n)) {
+            let factors = split(n, 100);
+            assert!(factors.iter().product::<usize>() == n && factors.iter().all(|&factor| factor <= 100), "{n}");
+        }
+    }
+}

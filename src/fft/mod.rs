@@ -1,0 +1,33 @@
+//! Fourier transforms of any length, dense and sparse, with NumPy's conventions.
+//!
+//! ```
+//! # use warpline::{Complex, Engine, fft};
+//! # let stream = Engine::builder().build()?.stream()?;
+//! let x = stream.upload(&[1.0_f32, 0.0, -1.0, 0.0], [4])?;
+//! let spectrum = fft::rfft(&stream, &x, -1)?;
+//! assert_eq!(stream.download(&spectrum).wait()?, [0.0, 2.0, 0.0].map(Complex::from));
+//! assert_eq!(stream.download(&fft::irfft(&stream, &spectrum, -1)?).wait()?, [1.0, 0.0, -1.0, 0.0]);
+//! # Ok::<(), warpline::Error>(())
+//! ```
+//!
+//! The first transform of a length writes and compiles its kernels, which blocks. A [`Plan`] does that ahead.
+
+mod axes;
+mod convolve;
+mod kernel;
+mod lengths;
+mod line;
+mod plan;
+mod program;
+mod sample;
+mod sparse;
+mod stft;
+mod window;
+
+pub use axes::{Axes, Norm};
+pub use convolve::{Overlap, convolve};
+pub use plan::{Plan, fft, ifft, irfft, rfft};
+pub use sample::Sample;
+pub use sparse::{Keep, Method, Peaks, Sparse, peaks};
+pub use stft::stft;
+pub use window::Window;

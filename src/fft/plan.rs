@@ -1,0 +1,119 @@
+//! Dense transforms over one or more axes.
+
+use std::marker::PhantomData;
+
+use super::axes::{Axes, Norm};
+use super::line::{Kind, Line};
+use super::sample::{Sample, precision};
+use crate::build::abi::DType;
+use crate::error::{Result, require};
+use crate::ops;
+use crate::runtime::layout::Dims;
+use crate::runtime::{Stream, Tensor, Work};
+
+/// The spectrum of a real or complex signal: `numpy.fft.fft`, `fft2` and `fftn`.
+pub fn fft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Complex>> {
+    Plan::new(stream, Kind::Forward, x, &axes.into())?.run(stream, x)
+}
+
+/// The signal of a spectrum: `numpy.fft.ifft`, `ifft2` and `ifftn`.
+pub fn ifft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Complex>> {
+    Plan::new(stream, Kind::Inverse, x, &axes.into())?.run(stream, x)
+}
+
+/// The first `n / 2 + 1` points of a real signal's spectrum: `numpy.fft.rfft`, `rfft2` and `rfftn`.
+pub fn rfft<T: Sample<Real = T>>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Complex>> {
+    Plan::new(stream, Kind::RealForward, x, &axes.into())?.run(stream, x)
+}
+
+/// The inverse of [`rfft`]. From `m` points it gives `2 (m - 1)`, so an odd length needs [`Axes::lengths`].
+pub fn irfft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Real>> {
+    Plan::new(stream, Kind::RealInverse, x, &axes.into())?.run(stream, x)
+}
+
+/// A transform from `I` to `O`, made ahead, for any stream or graph of one engine.
+///
+/// A constructor takes the arguments of the function of its name, and runs once on that tensor so that
+/// its kernels are compiled. The plan then takes any tensor with the same lengths along the transform's axes.
+#[derive(Debug)]
+pub struct Plan<I, O> {
+    kind: Kind,
+    dtype: DType,
+    shape: Dims,
+    /// In the order in which they run.
+    lines: Vec<(usize, Line)>,
+    types: PhantomData<fn(I) -> O>,
+}
+
+impl<T: Sample> Plan<T, T::Complex> {
+    /// A plan for [`fft`].
+    pub fn fft(stream: &Stream, like: &Tensor<T>, axes: impl Into<Axes>) -> Result<Self> {
+        Self::warm(stream, Kind::Forward, like, &axes.into())
+    }
+
+    /// A plan for [`ifft`].
+    pub fn ifft(stream: &Stream, like: &Tensor<T>, axes: impl Into<Axes>) -> Result<Self> {
+        Self::warm(stream, Kind::Inverse, like, &axes.into())
+    }
+
+    /// A plan for [`rfft`].
+    pub fn rfft(stream: &Stream, like: &Tensor<T>, axes: impl Into<Axes>) -> Result<Self>
+    where
+        T: Sample<Real = T>,
+    {
+        Self::warm(stream, Kind::RealForward, like, &axes.into())
+    }
+}
+
+impl<T: Sample> Plan<T, T::Real> {
+    /// A plan for [`irfft`].
+    pub fn irfft(stream: &Stream, like: &Tensor<T>, axes: impl Into<Axes>) -> Result<Self> {
+        Self::warm(stream, Kind::RealInverse, like, &axes.into())
+    }
+}
+
+impl<I, O> Plan<I, O> {
+    fn warm(stream: &Stream, kind: Kind, like: &Tensor<I>, options: &Axes) -> Result<Self> {
+        Self::new(stream, kind, like, options).and_then(|plan| plan.run(stream, like).map(|_| plan))
+    }
+
+    fn new(stream: &Stream, kind: Kind, x: &Tensor<I>, options: &Axes) -> Result<Self> {
+        let (real, axes) = (precision(stream, x)?, options.resolve(x.layout())?);
+        require!(kind != Kind::RealForward || !x.dtype().is_complex(), "rfft needs a real signal, not {x:?}");
+        let last = axes.len() - 1;
+        let mut lengths: Dims = axes.iter().map(|&axis| x.shape()[axis]).collect();
+        if kind == Kind::RealInverse {
+            lengths[last] = 2 * lengths[last].saturating_sub(1);
+        }
+        let lengths = options.lengths.clone().unwrap_or(lengths);
+        let line = |i: usize| {
+            let scale = match (options.norm, kind.is_inverse()) {
+                (Norm::Ortho, _) => (lengths[i] as f64).sqrt().recip(),
+                (Norm::Backward, true) | (Norm::Forward, false) => (lengths[i] as f64).recip(),
+                _ => 1.0,
+            };
+            let complex = if kind.is_inverse() { Kind::Inverse } else { Kind::Forward };
+            Ok((axes[i], Line::new(stream, real, if i == last { kind } else { complex }, lengths[i], scale)?))
+        };
+        let mut lines = (0..=last).map(line).collect::<Result<Vec<_>>>()?;
+        if kind != Kind::RealInverse {
+            lines.reverse();
+        }
+        Ok(Self { kind, dtype: x.dtype(), shape: Dims::from_slice(x.shape()), lines, types: PhantomData })
+    }
+
+    /// Enqueues the transform of `x`.
+    pub fn run(&self, stream: &Stream, x: &Tensor<I>) -> Result<Tensor<O>> {
+        precision(stream, x)?;
+        let has_length = |&(axis, _): &(usize, Line)| x.shape()[axis] == self.shape[axis];
+        let fits = x.dtype() == self.dtype && x.shape().len() == self.shape.len() && self.lines.iter().all(has_length);
+        require!(fits, "a plan for {} of shape {:?} cannot take {x:?}", self.dtype, self.shape);
+        let name = ["fft", "ifft", "rfft", "irfft"][self.kind as usize];
+        let _operation = stream.operation(name, Work::bytes(2 * x.bytes()));
+        let mut y = x.as_untyped().clone();
+        if self.kind == Kind::RealInverse && !y.dtype().is_complex() {
+            y = ops::map(stream, &y, |x| x.cast_to(self.dtype.complex()))?;
+        }
+        self.lines.iter().try_fold(y, |y, (axis, line)| line.run(stream, &y, *axis, None)).map(Tensor::cast)
+    }
+}

@@ -1,0 +1,137 @@
+//! Peaks from part of a signal, after Hassanieh, Indyk, Katabi and Price.
+//!
+//! Reading samples a random stride apart permutes the spectrum. Under a short Gaussian window, folded
+//! and transformed, each tone then falls into a few neighbouring bins: that is one *hashing*. It is
+//! measured at several *shifts* in time, and a tone that lies alone in its bin shows its frequency in
+//! how its phase turns. Tones that are found are subtracted from every hashing, which frees those
+//! that they collided with. What remains in the bins bounds any tone that was missed.
+
+use num_complex::Complex;
+
+use super::findings::{FULL_SCALE, Findings, LEVELS};
+use super::hashing::{self, HASHINGS, SHIFTS};
+use super::options::Method;
+use super::peaks::Peaks;
+use super::{Job, not_finite};
+use crate::backend::Grid;
+use crate::error::Result;
+use crate::fft::fft;
+use crate::ops::{self, rows};
+use crate::runtime::kernels::{SparseCollect, SparseEstimate, SparseFold, SparseLocate, SparseSubtract, SumSquares};
+use crate::runtime::{Pending, Stream, Tensor};
+
+/// Each finds the tones that the last one freed, and corrects those that are known.
+const ROUNDS: usize = 5;
+/// Signals are hashed together up to this many bins in all, which bounds the scratch memory.
+const BINS_AT_ONCE: usize = 1 << 18;
+/// As in `cuda/sum_squares.cu`.
+const SUM_THREADS: usize = 256;
+const SUM_ITEMS: usize = 64;
+
+/// With the signals' true mean `powers`, an answer that does not account for them is not complete.
+pub fn attempt(job: &Job, powers: Option<&Tensor<f32>>) -> Result<Pending<Vec<Peaks>>> {
+    let (stream, len, bins) = (&job.stream, job.grid.len(), job.bins);
+    let factors = hashing::factors(len, bins, job.options.seed);
+    let factors = stream.upload(&factors, [factors.len()])?;
+    let (at_once, mut lists, mut levels) = ((BINS_AT_ONCE / bins).max(1), Vec::new(), Vec::new());
+    for batch in rows::batches(stream, [&job.signals]) {
+        for first in batch.clone().step_by(at_once) {
+            let signals = rows::take(&job.signals, &(first..batch.end.min(first + at_once)));
+            let (list, level) = peel(stream, &measure(stream, &signals, &factors, bins)?, &factors, len)?;
+            lists.push(list);
+            levels.push(level);
+        }
+    }
+    let (lists, levels) = (join(stream, &lists)?, stream.download(&join(stream, &levels)?));
+    // The lists are mostly empty, so their counts come first.
+    let (counts, stream_later) = (stream.download(&lists.slice(1, ..1)?), stream.clone());
+    let lists = counts.and_then(move |counts| {
+        Ok(stream_later.download(&lists.slice(1, ..=3 * counts.into_iter().max().unwrap_or(0) as usize)?))
+    });
+    let powers = powers.map_or(Pending::ready(stream.engine(), Vec::new()), |powers| stream.download(powers));
+
+    let (grid, options) = (job.grid.clone(), job.options);
+    Ok(lists.zip(levels).zip(powers).then(move |((lists, levels), powers)| {
+        let select = |(signal, (list, levels)): (usize, (&[u32], &[f32]))| {
+            let findings = Findings::new(list, levels, len, bins).ok_or_else(|| not_finite(signal))?;
+            let is_accounted = powers.get(signal).is_none_or(|&power| findings.accounts_for(power.into()));
+            let mut peaks =
+                findings.candidates(&grid, options.local_maxima).select(options.keep, &grid, Method::Sublinear);
+            peaks.complete &= is_accounted;
+            Ok(peaks)
+        };
+        lists.chunks(lists.len() / (levels.len() / LEVELS)).zip(levels.chunks(LEVELS)).enumerate().map(select).collect()
+    }))
+}
+
+/// The mean squared magnitude of each row of single precision, from every sample.
+pub fn mean_powers(stream: &Stream, signals: &Tensor) -> Result<Tensor<f32>> {
+    let (parts, len) = (signals.reinterpret::<f32>()?.into_untyped(), signals.shape()[1]);
+    let blocks = parts.shape()[1].div_ceil(SUM_THREADS * SUM_ITEMS);
+    let mut partials = stream.empty::<f32>([parts.shape()[0], blocks * SUM_THREADS])?.into_untyped();
+    for batch in rows::batches(stream, [&parts, &partials]) {
+        let x = &rows::take(&parts, &batch).cast();
+        rows::write(&mut partials, &batch, |partials| {
+            let (rows, stride, len) = (batch.len() as u32, x.strides()[0], x.shape()[1] as u32);
+            let kernel = SumSquares { x, partials: partials.cast_mut(), rows, stride, len, blocks: blocks as u32 };
+            // SAFETY: reads are clamped to a row, and `partials` has an element for each thread.
+            unsafe { kernel.launch(stream, Grid::blocks(batch.len() * blocks)) }
+        })?;
+    }
+    ops::map(stream, &ops::sum(stream, &partials, 1)?.cast::<f32>(), |sum| sum / len as f32)
+}
+
+/// The bins, of shape `[signals, HASHINGS, SHIFTS, bins]`.
+fn measure(stream: &Stream, x: &Tensor, factors: &Tensor<u32>, bins: usize) -> Result<Tensor<Complex<f32>>> {
+    let mut folded = stream.empty([x.shape()[0], HASHINGS, SHIFTS, bins])?;
+    let (count, stride, len) = (folded.len(), x.strides()[0], x.shape()[1] as u32);
+    let kernel = SparseFold { x, factors, folded: &mut folded, stride, count: count as u32, len, bins: bins as u32 };
+    // SAFETY: every read is at a remainder of the length, and each thread below `count` writes its own point.
+    unsafe { kernel.launch(stream, Grid::threads(count)) }?;
+    fft(stream, &folded, -1)
+}
+
+/// For each signal, the list and the levels that `Findings` reads.
+fn peel(
+    stream: &Stream,
+    measured: &Tensor<Complex<f32>>,
+    factors: &Tensor<u32>,
+    len: usize,
+) -> Result<(Tensor<u32>, Tensor<f32>)> {
+    let (signals, most) = (measured.shape()[0], measured.shape()[3]);
+    let parts = measured.reinterpret::<f32>()?.reshape([signals, 2 * HASHINGS * SHIFTS * most])?;
+    let largest = ops::max(stream, &ops::map(stream, &parts, |x| x.abs())?, 1)?.reshape([signals, 1])?;
+    let residual = &mut ops::map(stream, (&parts, &largest), |(x, largest)| (x / largest * FULL_SCALE).cast::<i32>())?;
+
+    let slots = [signals, HASHINGS, most];
+    let (owners, candidates, energies) =
+        (&mut stream.zeros(slots)?, &mut stream.empty(slots)?, &mut stream.empty(slots)?);
+    let (amplitudes, steps) = (&mut stream.empty(slots)?, &mut stream.empty(slots)?);
+    let mut lists = stream.zeros::<u32>([signals, 1 + 3 * HASHINGS * most])?;
+    let (grid, subtracting) = (Grid::threads(owners.len()), Grid::threads(HASHINGS * owners.len()));
+    let (count, len, bins) = (owners.len() as u32, len as u32, most as u32);
+    // SAFETY: the kernels reach only slots below `count` and their measurements, and a slot's
+    // amplitude and step are written before it has an owner. A list has room for every slot.
+    unsafe {
+        for round in 0..=ROUNDS {
+            SparseLocate { residual, factors, owners, candidates, energies, count, len, bins }.launch(stream, grid)?;
+            if round < ROUNDS {
+                SparseEstimate { residual, factors, candidates, owners, amplitudes, steps, count, len, bins }
+                    .launch(stream, grid)?;
+                SparseSubtract { owners, steps, factors, residual: residual.cast_mut(), count, len, bins }
+                    .launch(stream, subtracting)?;
+            }
+        }
+        let per_signal = HASHINGS as u32 * bins;
+        SparseCollect { owners, amplitudes, lists: lists.cast_mut(), count, per_signal }.launch(stream, grid)?;
+    }
+    let (means, maxima) = (ops::mean(stream, energies, 2)?, ops::max(stream, energies, 2)?);
+    Ok((lists, ops::concatenate(stream, &[&largest, &means, &maxima], 1)?))
+}
+
+fn join<T>(stream: &Stream, parts: &[Tensor<T>]) -> Result<Tensor<T>> {
+    match parts {
+        [only] => Ok(only.clone()),
+        _ => ops::concatenate(stream, &parts.iter().collect::<Vec<_>>(), 0),
+    }
+}

@@ -1,0 +1,107 @@
+//! `warpline peaks`, on recordings as people save them.
+
+use std::f64::consts::TAU;
+
+use serde_json::{Value, json};
+
+use super::cli::{Folder, npy};
+use crate::support::{Outcome, Target, cases, finish, succeed};
+
+cases![every_encoding_gives_one_result, arrays_give_a_result_for_each_signal, bad_signals_give_one_line];
+
+const LEN: usize = 800;
+const RATE: u32 = 8000;
+const INTEGERS: u16 = 1;
+const FLOATS: u16 = 3;
+
+/// 440 Hz and 1 kHz.
+fn samples() -> impl Iterator<Item = f64> {
+    let wave = |cycles: usize, t: usize| (TAU * (cycles * t) as f64 / LEN as f64).cos();
+    (0..LEN).map(move |t| 0.5 * wave(44, t) + 0.25 * wave(100, t))
+}
+
+fn chunk(name: &[u8], body: &[u8]) -> Vec<u8> {
+    [name, &(body.len() as u32).to_le_bytes(), body, &vec![0; body.len() % 2]].concat()
+}
+
+/// Each channel is the signal times its gain.
+fn wav(encoding: u16, bits: u16, gains: &[f64], is_extensible: bool, other_chunks: &[u8]) -> Vec<u8> {
+    let encode = |x: f64| match (encoding, bits) {
+        (FLOATS, 32) => (x as f32).to_le_bytes().to_vec(),
+        (FLOATS, _) => x.to_le_bytes().to_vec(),
+        (_, 8) => vec![(x * 128.0 + 128.5) as u8],
+        _ => ((x * 2_f64.powi(31)) as i32).to_le_bytes()[4 - usize::from(bits / 8)..].to_vec(),
+    };
+    let data: Vec<u8> = samples().flat_map(|x| gains.iter().flat_map(move |gain| encode(x * gain))).collect();
+    let (channels, tag) = (gains.len() as u16, if is_extensible { 0xfffe } else { encoding });
+    let words = |words: &[u16]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+    let rates = [RATE, RATE * u32::from(channels * bits / 8)].map(u32::to_le_bytes).concat();
+    let mut format = [words(&[tag, channels]), rates, words(&[channels * bits / 8, bits])].concat();
+    if is_extensible {
+        format.extend(words(&[22, bits, (1 << channels) - 1, 0, encoding, 0, 0, 0x10, 0x80, 0xaa00, 0x3800, 0x719b]));
+    }
+    chunk(b"RIFF", &[b"WAVE", &chunk(b"fmt ", &format)[..], other_chunks, &chunk(b"data", &data)].concat())
+}
+
+fn report(folder: &Folder, line: &str) -> Outcome<Value> {
+    Ok(serde_json::from_str(&succeed(&mut folder.command(&format!("peaks {line} --json")))?)?)
+}
+
+fn every_encoding_gives_one_result(target: &Target) -> Outcome {
+    let (folder, mut piped) = (Folder::new(target)?, wav(INTEGERS, 16, &[1.0], false, &[]));
+    [4, 40].into_iter().for_each(|at| piped[at..at + 4].fill(0xff));
+    let files = [
+        (piped, ""),
+        (wav(INTEGERS, 8, &[1.0], false, &[]), ""),
+        (wav(INTEGERS, 16, &[1.2, 0.8], false, &chunk(b"iXML", b"odd")), ""),
+        (wav(INTEGERS, 24, &[0.0, 1.0], true, &[]), " --channel 1"),
+        (wav(INTEGERS, 32, &[1.0; 6], true, &[]), ""),
+        (wav(FLOATS, 32, &[1.0], false, &[]), " --method sublinear"),
+        (wav(FLOATS, 64, &[1.0], false, &[]), " --method dense"),
+    ];
+    for (number, (file, flags)) in files.into_iter().enumerate() {
+        folder.save("a.WAV", &file)?;
+        let got = report(&folder, &format!("a.WAV -k 2{flags}"))?;
+        assert_eq!([&got["indices"], &got["hertz"]], [&json!([44, 100]), &json!([440.0, 1000.0])], "file {number}");
+        let part = |peak: usize, part: usize| got["values"][peak][part].as_f64().unwrap();
+        assert!((part(0, 0) - 200.0).abs() + (part(1, 0) - 100.0).abs() + part(0, 1).abs() < 1.0, "{got}");
+    }
+    let table = succeed(&mut folder.command("peaks a.WAV --window hann --local-maxima --above-noise"))?;
+    assert!(table.contains("Hz") && table.contains(" 440.000 ") && table.lines().count() == 4, "{table}");
+    Ok(())
+}
+
+fn arrays_give_a_result_for_each_signal(target: &Target) -> Outcome {
+    let (folder, data) = (Folder::new(target)?, samples().flat_map(f64::to_le_bytes).collect::<Vec<u8>>());
+    folder.save("column.npy", &npy("<f8", false, "(800, 1)", &data))?;
+    let got = report(&folder, "column.npy --energy 0.99")?;
+    assert_eq!([&got["indices"], &got["hertz"], &got["method"]], [&json!([44, 100]), &Value::Null, &json!("dense")]);
+    folder.save("pair.npy", &npy("<f8", true, "(800, 2)", &data.repeat(2)))?;
+    assert_eq!(report(&folder, "pair.npy --threshold 150 --axis 0 --rate 800")?["hertz"], json!([[44.0], [44.0]]));
+    Ok(())
+}
+
+fn bad_signals_give_one_line(target: &Target) -> Outcome {
+    let (folder, good) = (Folder::new(target)?, wav(INTEGERS, 16, &[1.0], false, &[]));
+    let floats = |shape: &str, values: &[f32]| npy("<f4", false, shape, bytemuck::cast_slice(values));
+    let cases: [(&[u8], &str, &str); 10] = [
+        (&good[..1044], "a.wav", "cut off after 500 of its 800"),
+        (&good[..30], "a.wav", "cut off"),
+        (b"ID3 and so on", "a.wav", "not a WAV"),
+        (&wav(INTEGERS, 16, &[], false, &[]), "a.wav", "channel"),
+        (&good, "a.wav --channel 1", "last channel is 0"),
+        (&good, "a.wav -k 801", "801"),
+        (&floats("(0,)", &[]), "a.npy", "empty"),
+        (&floats("()", &[1.0]), "a.npy", "one number"),
+        (&floats("(3,)", &[1.0, f32::NAN, 2.0]), "a.npy", "sample 1 is NaN"),
+        (&floats("(9, 2)", &[0.0; 18]), "a.npy", "--axis"),
+    ];
+    for (file, line, words) in cases {
+        folder.save(&line[..5], file)?;
+        let output = finish(&mut folder.command(&format!("peaks {line}")))?;
+        let message = String::from_utf8(output.stderr)?;
+        assert!(output.status.code() == Some(1) && message.lines().count() == 1, "{line}: {message}");
+        assert!(message.contains(words) && output.stdout.is_empty(), "{message} lacks {words:?}");
+    }
+    Ok(())
+}
