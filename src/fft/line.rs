@@ -173,7 +173,7 @@ impl Line {
         let spans = |lines: &[usize]| {
             let bytes = |x: &Tensor| span(&[lines[0], lines[1], x.shape()[2]], x.strides()) * x.dtype().size();
             let scratch = if earlier.is_empty() { 0 } else { lines[0] * lines[1] * last.total * complex.size() };
-            [bytes(x), bytes(y), scratch + limit.saturating_sub(kernel::knob("WL_SCRATCH", SCRATCH_BYTES >> 20) << 20)]
+            [bytes(x), bytes(y), scratch + limit.saturating_sub(SCRATCH_BYTES)]
         };
         for piece in split::to_fit(&x.shape()[..2], limit, spans) {
             let (mut source, (outer, inner)) = (x.view(x.layout().window(&piece)), (piece[0].len(), piece[1].len()));

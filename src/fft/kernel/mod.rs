@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 pub use ends::{Entry, Exit, Sink, Source};
 pub use pass::Pass;
-pub use tile::{Limits, knob};
+pub use tile::Limits;
 
 use super::program::{Footprint, Program, Written};
 use crate::backend::Grid;

@@ -12,14 +12,12 @@ const LARGEST_RADIX: usize = 32;
 const MOST_STAGES: usize = 5;
 /// Beyond this many points a thread, too few threads fit to hide latency.
 const EASY_POINTS: usize = 16;
+/// The block size that breaks ties.
+const BEST_THREADS: f64 = 128.0;
 /// Instructions a point for a stage's twiddles and its trip through shared memory.
 const STAGE_COST: f64 = 14.0;
 /// Fewer neighbouring elements than this waste most of each memory transaction.
 const SHORTEST_RUN: usize = 8;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
 
 /// All that a transform's kernels depend on in a device and a precision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,7 +46,7 @@ impl Limits {
 
     /// The longest column that a block takes with enough neighbours to fill a 32-byte sector.
     pub fn longest_strided(self) -> usize {
-        knob("WL_LONGEST", self.points() / (8 / self.point_registers()))
+        self.points() / (8 / self.point_registers())
     }
 }
 
@@ -86,7 +84,7 @@ impl Tile {
     /// The cheapest by a count of instructions, in which idle threads count too.
     pub fn plan(limits: Limits, demand: Demand) -> Self {
         let mut best = (f64::INFINITY, Self { len: demand.len, columns: 0, threads: 0, stages: Vec::new() });
-        for radices in factorisations(demand.len, knob("WL_RADIX", LARGEST_RADIX), MOST_STAGES) {
+        for radices in factorisations(demand.len, LARGEST_RADIX, MOST_STAGES) {
             let mut tile = Self { stages: stages(demand, &radices), ..best.1 };
             let costs: Vec<f64> = tile.stages.iter().map(|stage| stage_cost(stage.radix)).collect();
             for columns in column_choices(limits, demand) {
@@ -99,15 +97,6 @@ impl Tile {
                 }
             }
         }
-        if knob("WL_SHOW", 0) > 0 {
-            eprintln!(
-                "{} x{} t{} {:?}",
-                demand.len,
-                best.1.columns,
-                best.1.threads,
-                best.1.stages.iter().map(|s| s.radix).collect::<Vec<_>>()
-            );
-        }
         best.1
     }
 
@@ -118,10 +107,7 @@ impl Tile {
 
     /// The blocks for which a multiprocessor's registers must suffice.
     pub fn resident(&self, limits: Limits) -> usize {
-        knob(
-            "WL_RESIDENT",
-            (REGISTERS / (self.threads * self.registers(limits))).clamp(1, (1024 / self.threads).min(16)),
-        )
+        (REGISTERS / (self.threads * self.registers(limits))).clamp(1, (1024 / self.threads).min(16))
     }
 
     fn held(&self) -> usize {
@@ -135,21 +121,11 @@ impl Tile {
     fn cost(&self, limits: Limits, stage_costs: &[f64]) -> f64 {
         let work = |(&stage, cost): (&Stage, &f64)| (self.rounds(stage) * stage.radix * self.threads) as f64 * cost;
         let per_point = self.stages.iter().zip(stage_costs).map(work).sum::<f64>() / (self.columns * self.len) as f64;
-        let crowding = 0.001 * knob_crowding() * self.held().saturating_sub(EASY_POINTS) as f64;
+        let crowding = 0.03 * self.held().saturating_sub(EASY_POINTS) as f64;
         let spills = self.registers(limits).saturating_sub((REGISTERS / self.threads.next_multiple_of(128)).min(255));
-        let odd_size = 0.01 * (self.threads as f64 / knob_threads()).log2().abs();
+        let odd_size = 0.01 * (self.threads as f64 / BEST_THREADS).log2().abs();
         per_point * (1.0 + crowding + 0.1 * spills as f64 + odd_size)
     }
-}
-
-fn knob_crowding() -> f64 {
-    static K: std::sync::LazyLock<f64> = std::sync::LazyLock::new(|| knob("WL_CROWD", 30) as f64);
-    *K
-}
-
-fn knob_threads() -> f64 {
-    static K: std::sync::LazyLock<f64> = std::sync::LazyLock::new(|| knob("WL_THREADS", 128) as f64);
-    *K
 }
 
 fn stage_cost(radix: usize) -> f64 {
@@ -173,12 +149,12 @@ fn column_choices(limits: Limits, demand: Demand) -> Vec<usize> {
     if demand.loads_across {
         // A whole cache line of each row if that is cheap, and half of one if it fits at all.
         let line = 128 / limits.real.complex().size();
-        let wanted = fitting(2048)
-            .max(line.min(fitting(knob("WL_LINE", 8192))))
-            .max((line / 2).min(fitting(knob("WL_HALF", 1 << 20))));
+        let wanted = fitting(2048).max(line.min(fitting(16_384))).max((line / 2).min(fitting(usize::MAX)));
         return vec![1 << wanted.ilog2()];
     }
-    let mut choices: Vec<usize> = (2..=8).map(|halves| fitting(512 * halves)).collect();
+    // A shader cannot ask for several resident blocks, as PTX can, so its blocks must be small by themselves.
+    let most_halves = if limits.is_ptx { 8 } else { 3 };
+    let mut choices: Vec<usize> = (2..=most_halves).map(|halves| fitting(512 * halves)).collect();
     choices.dedup();
     choices
 }

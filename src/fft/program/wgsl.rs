@@ -1,10 +1,23 @@
 //! A program as WGSL. Step `n` is the value `vn`.
 
+use std::collections::BTreeMap;
+
 use super::{Binary, Class, Id, Memory, Op, Place};
 use crate::build::abi::DType;
 
 pub fn module(real: DType, steps: &[(Class, Op)], shared: usize) -> String {
-    let body: String = steps.iter().enumerate().map(|(id, &step)| format!("    {}\n", line(real, id, step))).collect();
+    let mut body = String::new();
+    // Results are stored last, under one branch for each guard: drivers do not merge the branches themselves.
+    let mut results: BTreeMap<Id, String> = BTreeMap::new();
+    for (id, &(class, op)) in steps.iter().enumerate() {
+        match op {
+            Op::Store { place: place @ Place { memory: Memory::Buffer(_), .. }, re, im, guard: Some(test) } => {
+                *results.entry(test).or_default() += &format!("        {}\n", store(place, re, im));
+            }
+            _ => body += &format!("    {}\n", line(real, id, (class, op))),
+        }
+    }
+    body.extend(results.iter().map(|(test, stores)| format!("    if v{test} {{\n{stores}    }}\n")));
     format!(
         "var<workgroup> exchange: array<vec2<{real}>, {}>;\n\
          @compute @workgroup_size(THREADS)\nfn main(at: Position) {{\n{body}}}\n",
@@ -17,6 +30,11 @@ fn element(Place { memory, base, offset }: Place) -> String {
         Memory::Shared => format!("exchange[v{base} + {offset}u]"),
         Memory::Buffer(name) => format!("{name}[args.{name}_offset + v{base} + {offset}u]"),
     }
+}
+
+fn store(place: Place, re: Id, im: Option<Id>) -> String {
+    let value = im.map_or(format!("v{re}"), |im| format!("vec2(v{re}, v{im})"));
+    format!("{} = {value};", element(place))
 }
 
 fn line(real: DType, id: Id, (class, op): (Class, Op)) -> String {
@@ -42,11 +60,8 @@ fn line(real: DType, id: Id, (class, op): (Class, Op)) -> String {
         Op::Truncate(a) => format!("bitcast<u32>(i32(v{a}))"),
         Op::Load(place) => element(place),
         Op::Part(pair, part) => format!("v{pair}[{part}]"),
-        Op::Store { place, re, im, guard } => {
-            let value = im.map_or(format!("v{re}"), |im| format!("vec2(v{re}, v{im})"));
-            let store = format!("{} = {value};", element(place));
-            return guard.map_or(store.clone(), |test| format!("if v{test} {{ {store} }}"));
-        }
+        Op::Store { place, re, im, guard: None } => return store(place, re, im),
+        Op::Store { place, re, im, guard: Some(test) } => return format!("if v{test} {{ {} }}", store(place, re, im)),
         Op::Barrier => return "workgroupBarrier();".into(),
     };
     format!("let v{id} = {value};")

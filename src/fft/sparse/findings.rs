@@ -20,13 +20,27 @@ const NOISE_BANDWIDTH: f64 = 0.886;
 /// Under white noise, the most energy in any bin, over the mean.
 const NOISE_CREST: f64 = 4.0;
 
-/// Amplitudes and powers are a sample's: a coefficient is its tone's amplitude times the length.
+/// The parts of a signal's mean power, as the samples that were read show them.
+#[derive(Clone, Copy)]
+pub struct Powers {
+    tones: f64,
+    noise: f64,
+    /// The noise in one bin, which sets the error in `tones`.
+    in_bin: f64,
+}
+
+impl Powers {
+    /// They do not if the samples that were read are unlike the rest, as with a burst or a click.
+    pub fn account_for(self, whole: f64) -> bool {
+        let allowed = 0.25 * self.noise + 1e-4 * whole + 3.0 * (whole * self.in_bin).sqrt();
+        whole.is_finite() && (whole - self.tones - self.noise).abs() <= allowed
+    }
+}
+
+/// Amplitudes are a sample's: a coefficient is its tone's amplitude times the length.
 pub struct Findings {
     tones: Vec<(usize, Complex<f64>)>,
-    len: f64,
-    bins: f64,
-    /// The mean power left in a bin.
-    left: f64,
+    pub powers: Powers,
     /// The most that the amplitude of a tone outside the list can be.
     unlisted: f64,
     /// The most that `unlisted` would be if only white noise and rounding were left.
@@ -35,7 +49,7 @@ pub struct Findings {
 
 impl Findings {
     /// From a list as `cuda/sparse_collect.cu` writes it. `None` if a sample was not finite.
-    pub fn new(list: &[u32], levels: &[f32], len: usize, bins: usize) -> Option<Self> {
+    pub fn new(list: &[u32], levels: &[f32], bins: usize) -> Option<Self> {
         let (unit, (means, maxima)) = (f64::from(levels[0]) / f64::from(FULL_SCALE), levels[1..].split_at(HASHINGS));
         let left = f64::from(means.iter().sum::<f32>()) / HASHINGS as f64;
         let least = (2.0 * left).sqrt().max(ROUNDING);
@@ -52,26 +66,15 @@ impl Findings {
         let mut tones: Vec<_> = tones.collect();
         // Sums over them must repeat bit for bit.
         tones.sort_unstable_by_key(|&(index, _)| index);
-        let (len, bins, left) = (len as f64, bins as f64, left * unit * unit);
-        unit.is_finite().then_some(Self { tones, len, bins, left, unlisted: unlisted * unit, floor })
+        let (in_tones, in_bin) = (tones.iter().map(|(_, value)| value.norm_sqr()).sum(), left * unit * unit);
+        let powers = Powers { tones: in_tones, noise: in_bin * bins as f64 / NOISE_BANDWIDTH, in_bin };
+        unit.is_finite().then_some(Self { tones, powers, unlisted: unlisted * unit, floor })
     }
 
-    /// Whether the tones and the noise make up the power of the whole signal. They do not if the
-    /// samples that were read are unlike the rest, as with a burst or a click.
-    pub fn accounts_for(&self, power: f64) -> bool {
-        let (tones, noise) = self.powers();
-        power.is_finite()
-            && (power - tones - noise).abs() <= 0.25 * noise + 1e-4 * power + 3.0 * (power * self.left).sqrt()
-    }
-
-    fn powers(&self) -> (f64, f64) {
-        (self.tones.iter().map(|(_, value)| value.norm_sqr()).sum(), self.left * self.bins / NOISE_BANDWIDTH)
-    }
-
-    pub fn candidates(self, grid: &Grid, local_maxima: bool) -> Candidates {
-        let (tones, noise) = self.powers();
+    pub fn candidates(&self, grid: &Grid, local_maxima: bool) -> Candidates {
+        let (len, Powers { tones, noise, .. }) = (grid.len() as f64, self.powers);
         let earlier = |index: usize| if grid.is_real { index.min(grid.len() - index) } else { index };
-        let mut list: Vec<_> = self.tones.iter().map(|&(index, value)| (index, value * self.len)).collect();
+        let mut list: Vec<_> = self.tones.iter().map(|&(index, value)| (index, value * len)).collect();
         // Either of a mirrored pair stands for both, so a real signal has two chances at each tone.
         list.iter_mut()
             .filter(|(index, _)| earlier(*index) != *index)
@@ -79,7 +82,7 @@ impl Findings {
         list.sort_by_key(|&(index, _)| index);
         list.dedup_by(|later, first| (later.0 == first.0).then(|| first.1 = (first.1 + later.1) / 2.0).is_some());
 
-        let mut norm = (tones + noise).sqrt() * self.len;
+        let mut norm = (tones + noise).sqrt() * len;
         if local_maxima {
             let powers: FxHashMap<usize, f64> = list.iter().map(|(index, value)| (*index, value.norm_sqr())).collect();
             list.retain(|&(index, value)| {
@@ -91,6 +94,6 @@ impl Findings {
             let energy = |(index, value): &(usize, Complex<f64>)| value.norm_sqr() * grid.copies(*index);
             norm = list.iter().map(energy).sum::<f64>().sqrt();
         }
-        Candidates { list, unlisted: Some(self.unlisted * self.len), floor: self.floor * self.len, norm }
+        Candidates { list, unlisted: Some(self.unlisted * len), floor: self.floor * len, norm }
     }
 }

@@ -24,7 +24,7 @@ use grid::Grid;
 
 /// The axes that `cuda/peak_scores.cu` walks.
 const MAX_RANK: usize = 6;
-/// Below this length, the sublinear method's launches take longer than a dense transform.
+/// Below this length, the sublinear method saves too little to risk having to go dense after it.
 const MIN_LEN_TO_PAY: usize = 1 << 23;
 /// It also needs this many samples for each bin.
 const MIN_SAMPLES_PER_BIN_TO_PAY: usize = 256;
@@ -51,11 +51,8 @@ pub fn peaks<T: Sample>(stream: &Stream, x: &Tensor<T>, options: Sparse) -> Pend
         match options.method {
             _ if job.signals.is_empty() => Ok(Pending::ready(stream.engine(), Vec::new())),
             Method::Dense => dense::start(job),
-            Method::Sublinear => job.hash(None),
-            Method::Auto if job.may_pay() => {
-                let powers = sublinear::mean_powers(stream, &job.signals)?;
-                job.hash(Some(powers))
-            }
+            Method::Sublinear => job.hash(),
+            Method::Auto if job.may_pay() => job.hash(),
             Method::Auto => dense::start(job),
         }
     };
@@ -70,6 +67,8 @@ struct Job {
     options: Sparse,
     /// For the sublinear method's next attempt.
     bins: usize,
+    /// Each signal's mean power, once `Auto` has measured it.
+    powers: Option<Tensor<f32>>,
 }
 
 impl Job {
@@ -106,7 +105,14 @@ impl Job {
             Ok(rows) if rank == 1 && rows.strides()[1] == 1 => rows,
             _ => stream.contiguous(&signals)?.reshape(stacked)?,
         };
-        Ok(Self { stream: stream.clone(), signals, bins: hashing::first_bins(&grid, options.keep), grid, options })
+        Ok(Self {
+            stream: stream.clone(),
+            signals,
+            bins: hashing::first_bins(&grid, options.keep),
+            grid,
+            options,
+            powers: None,
+        })
     }
 
     /// Whether the sublinear method may be quicker, and can tell when it has the dense one's answer.
@@ -120,19 +126,24 @@ impl Job {
         can_tell && is_long && self.options.rank == 1 && self.signals.dtype().real() == DType::F32
     }
 
-    /// Hashes into more and more bins until the answer is complete. With the signals' true mean
-    /// `powers`, it checks each answer against them, and goes dense once more bins would not pay.
-    fn hash(mut self, powers: Option<Tensor<f32>>) -> Result<Pending<Vec<Peaks>>> {
-        Ok(sublinear::attempt(&self, powers.as_ref())?.and_then(move |found| {
+    /// Hashes into more and more bins until the answer is complete. `Auto` checks each answer against
+    /// the signals' true powers, and goes dense once more bins would not pay.
+    fn hash(mut self) -> Result<Pending<Vec<Peaks>>> {
+        let (found, is_auto) = (sublinear::attempt(&self)?, self.options.method == Method::Auto);
+        // This comes second, so that the device sums while the host selects.
+        if is_auto && self.powers.is_none() {
+            self.powers = Some(sublinear::mean_powers(&self.stream, &self.signals)?);
+        }
+        let unchecked = || Pending::ready(self.stream.engine(), Vec::new());
+        let wholes = self.powers.as_ref().map_or_else(unchecked, |powers| self.stream.download(powers));
+        Ok(found.zip(wholes).and_then(move |(found, wholes)| {
             self.bins *= hashing::GROWTH;
-            let is_last = powers.is_none() && self.bins > hashing::most_bins(self.grid.len());
-            match found {
-                _ if found.iter().all(|peaks| peaks.complete) || is_last => {
-                    Ok(Pending::ready(self.stream.engine(), found))
-                }
-                _ if powers.is_none() || self.may_pay() => self.hash(powers),
-                _ => dense::start(self),
+            let is_last = !is_auto && self.bins > hashing::most_bins(self.grid.len());
+            let is_accounted = found.iter().zip(wholes).all(|((_, powers), whole)| powers.account_for(whole.into()));
+            if is_last || is_accounted && found.iter().all(|(peaks, _)| peaks.complete) {
+                return Ok(Pending::ready(self.stream.engine(), found.into_iter().map(|(peaks, _)| peaks).collect()));
             }
+            if !is_auto || self.may_pay() { self.hash() } else { dense::start(self) }
         }))
     }
 }

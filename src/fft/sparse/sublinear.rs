@@ -8,7 +8,7 @@
 
 use num_complex::Complex;
 
-use super::findings::{FULL_SCALE, Findings, LEVELS};
+use super::findings::{FULL_SCALE, Findings, LEVELS, Powers};
 use super::hashing::{self, HASHINGS, SHIFTS};
 use super::options::Method;
 use super::peaks::Peaks;
@@ -28,8 +28,8 @@ const BINS_AT_ONCE: usize = 1 << 18;
 const SUM_THREADS: usize = 256;
 const SUM_ITEMS: usize = 64;
 
-/// With the signals' true mean `powers`, an answer that does not account for them is not complete.
-pub fn attempt(job: &Job, powers: Option<&Tensor<f32>>) -> Result<Pending<Vec<Peaks>>> {
+/// Each signal's peaks, and the powers that account for them.
+pub fn attempt(job: &Job) -> Result<Pending<Vec<(Peaks, Powers)>>> {
     let (stream, len, bins) = (&job.stream, job.grid.len(), job.bins);
     let factors = hashing::factors(len, bins, job.options.seed);
     let factors = stream.upload(&factors, [factors.len()])?;
@@ -42,25 +42,27 @@ pub fn attempt(job: &Job, powers: Option<&Tensor<f32>>) -> Result<Pending<Vec<Pe
             levels.push(level);
         }
     }
-    let (lists, levels) = (join(stream, &lists)?, stream.download(&join(stream, &levels)?));
-    // The lists are mostly empty, so their counts come first.
-    let (counts, stream_later) = (stream.download(&lists.slice(1, ..1)?), stream.clone());
-    let lists = counts.and_then(move |counts| {
-        Ok(stream_later.download(&lists.slice(1, ..=3 * counts.into_iter().max().unwrap_or(0) as usize)?))
-    });
-    let powers = powers.map_or(Pending::ready(stream.engine(), Vec::new()), |powers| stream.download(powers));
+    let (lists, levels) = (download_lists(stream, join(stream, &lists)?)?, stream.download(&join(stream, &levels)?));
 
     let (grid, options) = (job.grid.clone(), job.options);
-    Ok(lists.zip(levels).zip(powers).then(move |((lists, levels), powers)| {
+    Ok(lists.zip(levels).then(move |(lists, levels)| {
         let select = |(signal, (list, levels)): (usize, (&[u32], &[f32]))| {
-            let findings = Findings::new(list, levels, len, bins).ok_or_else(|| not_finite(signal))?;
-            let is_accounted = powers.get(signal).is_none_or(|&power| findings.accounts_for(power.into()));
-            let mut peaks =
-                findings.candidates(&grid, options.local_maxima).select(options.keep, &grid, Method::Sublinear);
-            peaks.complete &= is_accounted;
-            Ok(peaks)
+            let findings = Findings::new(list, levels, bins).ok_or_else(|| not_finite(signal))?;
+            let candidates = findings.candidates(&grid, options.local_maxima);
+            Ok((candidates.select(options.keep, &grid, Method::Sublinear), findings.powers))
         };
         lists.chunks(lists.len() / (levels.len() / LEVELS)).zip(levels.chunks(LEVELS)).enumerate().map(select).collect()
+    }))
+}
+
+/// Lists are mostly empty, so their heads come first, and the rest only if it is in use.
+fn download_lists(stream: &Stream, lists: Tensor<u32>) -> Result<Pending<Vec<u32>>> {
+    let (stream, head) = (stream.clone(), 1 + lists.shape()[1] / (4 * HASHINGS));
+    Ok(stream.download(&lists.slice(1, ..head)?).and_then(move |heads| {
+        match heads.iter().step_by(head).map(|&count| 1 + 3 * count as usize).max().filter(|&used| used > head) {
+            Some(used) => Ok(stream.download(&lists.slice(1, ..used)?)),
+            None => Ok(Pending::ready(stream.engine(), heads)),
+        }
     }))
 }
 
