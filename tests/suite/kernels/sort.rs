@@ -12,6 +12,7 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 cases![
     sorts_are_stable_for_every_type_and_axis,
     selections_take_the_first_of_equals,
+    each_key_width_takes_each_path,
     a_large_sort_of_pairs_matches,
     selections_cross_a_binding,
     edge_shapes_follow_numpy,
@@ -121,6 +122,21 @@ fn selections_take_the_first_of_equals(target: &Target) -> Outcome {
     }
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(34));
     for_types!(stream, run(stream, rng), u8, i32, u32, i64, f16, bf16, f32, f64);
+    Ok(())
+}
+
+/// Small enough for racecheck, which takes many minutes over the two tests above.
+fn each_key_width_takes_each_path(target: &Target) -> Outcome {
+    fn run<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        for len in [100, 1500, 9001] {
+            check_sorts::<T, f32>(stream, rng, &[2, len], Some(1))?;
+            let host = keys::<T>(rng, &[2, len]);
+            [1, 70].into_iter().try_for_each(|k| check_top_k(stream, &host, &host.upload(stream)?, k))?;
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(36));
+    for_types!(stream, run(stream, rng), u8, f16, f32, f64);
     Ok(())
 }
 
