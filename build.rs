@@ -13,6 +13,9 @@ fn main() {
         build::compile::Kernels::new().ptx_cache("cuda/ptx").spirv_cache("spirv/spv").cuda(enabled("CUDA"));
     if enabled("CUDA") || enabled("WGPU") {
         kernels = kernels.folder("cuda").folder("shaders").folder("spirv");
+        if enabled("CODEC") {
+            kernels = kernels.folder("cuda/codec").folder("shaders/codec");
+        }
     }
     kernels.compile();
 }

@@ -1,5 +1,7 @@
 //! The crate's one error type.
 
+use std::io;
+
 /// The result of anything that the engine does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -34,6 +36,27 @@ pub enum Error {
     /// The driver refused a call for another reason.
     #[error("driver error: {0}")]
     Driver(String),
+    /// Compressed data is damaged or cut short. The message names the place.
+    #[error("damaged data: {0}")]
+    Corrupt(String),
+    /// The caller cancelled the work.
+    #[error("cancelled")]
+    Cancelled,
+}
+
+/// The error stays inside, for [`io::Error::downcast`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::InvalidInput(_) => io::ErrorKind::InvalidInput,
+            Error::Corrupt(_) => io::ErrorKind::InvalidData,
+            Error::Unsupported(_) => io::ErrorKind::Unsupported,
+            Error::OutOfMemory(_) => io::ErrorKind::OutOfMemory,
+            Error::Timeout => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
 }
 
 /// Returns `Error::InvalidInput` with a formatted message unless the condition holds.

@@ -9,6 +9,8 @@ pub mod build;
 // A build script's copy of the crate has no back end, and so none of the rest.
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod backend;
+#[cfg(all(feature = "codec", any(feature = "cuda", feature = "wgpu")))]
+pub mod codec;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod error;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]

@@ -3,6 +3,7 @@
 //! A test whose back end is missing says that it skipped, and fails if `WARPLINE_REQUIRE` (such as
 //! `cuda,wgpu`) names that back end.
 
+mod codec;
 mod fft;
 mod host;
 mod kernels;
@@ -25,7 +26,7 @@ fn main() {
             trials.extend(fft::cases().into_iter().map(|case| trial(target, case)));
         }
         if target.tier.is_none() {
-            trials.extend(runtime::cases().into_iter().map(|case| trial(target, case)));
+            trials.extend(runtime::cases().into_iter().chain(codec::cases()).map(|case| trial(target, case)));
         }
     }
     // These choose their own back ends, but some fall back to wgpu.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use warpline::codec::{self, Codec};
 use warpline::{Complex, Element, Engine, Graph, Stream, Tensor, bf16, f16, fft, ops};
 
 /// Results of a product that are compared; the host would take minutes over them all.
@@ -37,6 +38,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("matmul bf16", |checker| checker.matmul(bf16::from_f32, f64::from, bf16::EPSILON.into())),
     ("fft by row", Checker::fft),
     ("sparse fft", Checker::peaks),
+    ("gdeflate round trip", |checker| checker.round_trip(Codec::GDeflate)),
+    ("lz4 round trip", |checker| checker.round_trip(Codec::Lz4)),
     ("graph of a sum", Checker::graph),
 ];
 
@@ -194,6 +197,15 @@ impl Checker {
             ((widen(got[row * side + k]) - wanted).norm(), 0.0)
         };
         Ok((worst((0..SAMPLES).map(sample), 1e-5 * (side as f64).sqrt()), bandwidth(16 * values.len(), seconds)))
+    }
+
+    fn round_trip(&mut self, codec: Codec) -> Outcome {
+        let (values, x) = self.matrix(|x| (x * x * 16.0) as u8)?;
+        let (got, seconds) = self.measure(|stream| {
+            let (packed, mut back) = (codec::compress(stream, codec, &x).wait()?, stream.empty::<u8>(x.shape())?);
+            codec::decompress(stream, codec, &packed.bytes, &packed.chunks, &mut back).wait().map(|()| back)
+        })?;
+        Ok((if got == values { 0.0 } else { f64::INFINITY }, bandwidth(values.len(), seconds)))
     }
 
     /// A tone under noise must be found.

@@ -2,6 +2,7 @@
 
 mod array;
 mod check;
+mod codec;
 mod info;
 mod npy;
 mod op;
@@ -48,6 +49,10 @@ enum Command {
     Op(op::Arguments),
     /// Find the strongest frequencies in a .npy or .wav file
     Peaks(peaks::Arguments),
+    /// Compress a file or a pipe
+    Compress(codec::Compress),
+    /// Decompress an archive, a GDeflate tile stream or LZ4 frames
+    Decompress(codec::Decompress),
 }
 
 fn main() -> ExitCode {
@@ -58,7 +63,10 @@ fn main() -> ExitCode {
     let mut notes = Vec::new();
     match run(cli, &mut notes) {
         // Notes wait for success, so that a failure is one line.
-        Ok(()) => notes.iter().for_each(|note| eprintln!("warning: {}", one_line(note))),
+        Ok(closing_line) => {
+            notes.iter().for_each(|note| eprintln!("warning: {}", one_line(note)));
+            closing_line.iter().for_each(|line| eprintln!("{line}"));
+        }
         Err(error) => {
             eprintln!("error: {}", one_line(&format!("{error:#}")));
             return ExitCode::FAILURE;
@@ -67,8 +75,9 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn run(cli: Cli, notes: &mut Vec<String>) -> Result<()> {
+fn run(cli: Cli, notes: &mut Vec<String>) -> Result<Option<String>> {
     quiet_mesa();
+    output::clean_up_on_interrupt()?;
     let mut builder = Engine::builder();
     if let Some(backend) = cli.backend {
         builder = builder.backend(backend);
@@ -85,11 +94,16 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<()> {
         engine.start_profile()?;
     }
 
+    let mut closing_line = None;
     match cli.command {
         Command::Info { json } => info::run(&engine, json),
         Command::Check => check::run(&engine),
         Command::Op(arguments) => op::run(&engine, &arguments, notes),
         Command::Peaks(arguments) => peaks::run(&engine, &arguments, notes),
+        Command::Compress(arguments) => codec::compress(&engine, &arguments).map(|line| closing_line = Some(line)),
+        Command::Decompress(arguments) => {
+            codec::decompress(&engine, &arguments, notes).map(|line| closing_line = Some(line))
+        }
     }?;
 
     if let Some(trace) = &cli.profile {
@@ -97,7 +111,7 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<()> {
         output::write(trace, |file| profile.write_trace(file))?;
         eprint!("{profile}");
     }
-    Ok(())
+    Ok(closing_line)
 }
 
 /// Mesa's device-selection layer looks for a display, and prints an error on a host with none.

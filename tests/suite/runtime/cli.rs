@@ -46,6 +46,10 @@ impl<'a> Folder<'a> {
         Ok(Self(tempfile::tempdir()?, target))
     }
 
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn save(&self, name: &str, contents: &[u8]) -> Outcome {
         Ok(fs::write(self.0.path().join(name), contents)?)
     }

@@ -1,7 +1,7 @@
 //! The runtime's behaviour, on each back end.
 
 mod cache;
-mod cli;
+pub mod cli;
 mod cli_peaks;
 mod faults;
 mod graphs;

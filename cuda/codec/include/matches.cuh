@@ -1,0 +1,38 @@
+// A tile to compress, and the matches that find_matches.cu lists for it.
+#pragma once
+
+#include "warp.cuh"
+
+// src/codec has the same three.
+constexpr uint32_t TILE_BYTES = 65536, SLOT_BYTES = 66048, LIST_WORDS = 32768;
+constexpr uint32_t MIN_MATCH = 4;
+
+// `token` counts the literals and matches before it.
+struct Match {
+  uint32_t start, length, distance, token;
+};
+
+// A list is two words of counts, then two for each match. The last 12 bytes start none, which leaves room.
+template <class Word>
+struct Tile {
+  const uint8_t* bytes;
+  uint32_t len;
+  Word* list;
+
+  __device__ Tile(const uint8_t* input, uint32_t total, Word* lists)
+      : bytes(input + blockIdx.x * TILE_BYTES), len(min(total - blockIdx.x * TILE_BYTES, TILE_BYTES)), list(lists + blockIdx.x * LIST_WORDS) {}
+
+  __device__ Word& matches() const { return list[0]; }
+  __device__ Word& tokens() const { return list[1]; }
+
+  __device__ void put(uint32_t index, const Match& match) const {
+    reinterpret_cast<uint2*>(list)[index + 1] = {match.start | match.length << 16, match.distance | match.token << 16};
+  }
+
+  // Past the last, an empty match at the tile's end.
+  __device__ Match get(uint32_t index) const {
+    if (index >= matches()) return {len, 0, 0, tokens()};
+    const uint2 words = reinterpret_cast<const uint2*>(list)[index + 1];
+    return {words.x & 0xffff, words.x >> 16, words.y & 0xffff, words.y >> 16};
+  }
+};

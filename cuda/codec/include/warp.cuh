@@ -1,0 +1,30 @@
+// A codec's block is one warp. Every lane calls each of these together.
+#pragma once
+
+constexpr uint32_t ALL = ~0u;
+
+__device__ inline uint32_t from_lane(uint32_t value, uint32_t lane) { return __shfl_sync(ALL, value, lane); }
+__device__ inline uint32_t lanes_where(bool condition) { return __ballot_sync(ALL, condition); }
+__device__ inline uint32_t earlier(uint32_t lanes) { return lanes & ((1u << threadIdx.x) - 1); }
+__device__ inline uint32_t first_of(uint32_t lanes) { return __ffs(lanes) - 1; }
+__device__ inline uint32_t last_of(uint32_t lanes) { return 31 - __clz(lanes); }
+
+// Takes in the lane's own value.
+__device__ inline uint32_t running_sum(uint32_t value) {
+#pragma unroll
+  for (uint32_t distance = 1; distance < 32; distance *= 2) {
+    const uint32_t other = __shfl_up_sync(ALL, value, distance);
+    if (threadIdx.x >= distance) value += other;
+  }
+  return value;
+}
+
+// The first lane whose `end` is past `place`, else the last. The ends do not decrease.
+__device__ inline uint32_t owner_of(uint32_t place, uint32_t end) {
+  uint32_t lane = 0;
+#pragma unroll
+  for (uint32_t step = 16; step; step /= 2) {
+    if (from_lane(end, lane + step - 1) <= place) lane += step;
+  }
+  return lane;
+}

@@ -1,0 +1,203 @@
+// The twin of gdeflate_decode.cu.
+
+#include "lib/deflate.wgsl"
+#include "lib/expand.wgsl"
+#include "lib/words.wgsl"
+
+fn literal(value: u32) -> u32 { return value; }
+
+// This lane's stream: the next 32 bits, and those behind them.
+var<private> front: u32;
+var<private> back: u32;
+var<private> held: u32;
+var<private> missing: u32;
+var<private> next_word: u32;
+
+fn take(count: u32) -> u32 {
+    let bits = front & ((1u << count) - 1u);
+    front = (front >> count) | (back << 1u << (31u - count));
+    back >>= count;
+    held -= count;
+    return bits;
+}
+
+fn refill() {
+    let hungry = lanes_where(held < 32u);
+    let index = next_word + countOneBits(earlier(hungry));
+    if held < 32u {
+        var word = 0u;
+        if index < chunk.input_len / 4u { word = input_word(chunk.input + 4u * index); } else { missing += 32u; }
+        front |= word << held;
+        back = word >> 1u >> (31u - held);
+        held += 32u;
+    }
+    next_word += countOneBits(hungry);
+}
+
+fn header(count: u32) -> u32 {
+    let field = from_lane(take(select(0u, count, lane == 0u)), 0u);
+    refill();
+    return field;
+}
+
+// Three codes: of literals and lengths, of distances, and of the header. Each has 16 levels, and its
+// symbols stand from its first in `lengths` and `sorted`.
+var<workgroup> lengths: array<u32, SYMBOLS + 32u>;
+var<workgroup> sorted: array<u32, SYMBOLS + 32u>;
+var<workgroup> limits: array<u32, 48>;
+var<workgroup> places: array<u32, 48>;
+var<workgroup> counts: array<atomic<u32>, 32>;
+
+fn place_symbol(place: u32, first: u32, symbol: u32) -> u32 {
+    if lengths[first + symbol] != lane { return place; }
+    sorted[place] = symbol;
+    return place + 1u;
+}
+
+fn build(code: u32, first: u32, symbols: u32) -> bool {
+    atomicStore(&counts[lane], 0u);
+    workgroupBarrier();
+    for (var i = lane; i < symbols; i += 32u) { atomicAdd(&counts[lengths[first + i]], 1u); }
+    workgroupBarrier();
+    let own = select(atomicLoad(&counts[lane]), 0u, lane == 0u);
+    let end = first + sums(own).x;
+    let space = sums(own << (15u - lane % 16u));
+    if lane < 16u {
+        places[16u * code + lane] = end;
+        limits[16u * code + lane] = space.x;
+    }
+    var place = end - own;
+    for (var i = 0u; place < end; i += 4u) {
+        place = place_symbol(place_symbol(place_symbol(place_symbol(place, first, i), first, i + 1u), first, i + 2u), first, i + 3u);
+    }
+    workgroupBarrier();
+    return space.y <= 32768u;
+}
+
+// The symbol at the front, and its length: 16 if there is none.
+fn find(code: u32) -> vec2<u32> {
+    let codeword = reverseBits(front) >> 17u;
+    var level = 16u * code;
+    level += select(0u, 8u, limits[level + 8u] <= codeword);
+    level += select(0u, 4u, limits[level + 4u] <= codeword);
+    level += select(0u, 2u, limits[level + 2u] <= codeword);
+    level += u32(limits[level + 1u] <= codeword);
+    let len = level % 16u + 1u;
+    if len == 16u { return vec2(0u, len); }
+    return vec2(sorted[places[level] + ((codeword - limits[level]) >> (15u - len))], len);
+}
+
+fn copy_stored() -> u32 {
+    let len = header(16u);
+    if len > chunk.room - produced { return TOO_LONG; }
+    for (var done = 0u; done < len; done += 32u) {
+        append(take(select(0u, 8u, done + lane < len)), min(len - done, 32u));
+        refill();
+    }
+    produced += len;
+    return NONE;
+}
+
+fn read_lengths() -> u32 {
+    let fields = header(14u);
+    let first_part = FIRST_LENGTH + fields % 32u;
+    let total = first_part + 1u + fields / 32u % 32u;
+    let place = select(lane, length_symbol_at(lane), lane < LENGTH_SYMBOLS);
+    lengths[SYMBOLS + place] = take(select(0u, 3u, lane < 4u + (fields >> 10u)));
+    refill();
+    if !build(2u, SYMBOLS, 32u) { return BAD_CODE; }
+
+    var previous = 0u;
+    for (var done = 0u; done < total;) {
+        let found = find(2u);
+        let symbol = found.x;
+        let extra = select(select(symbol - 14u, 7u, symbol == 18u), 0u, symbol < 16u);
+        let repeats = select(select(3u, 11u, symbol == 18u), 1u, symbol < 16u) + ((front >> found.y) & ((1u << extra) - 1u));
+        let sum = done + sums(repeats);
+        let start = sum.x - repeats;
+        if lanes_where(start < total && (found.y == 16u || (symbol == 16u && start == 0u))) != 0u { return BAD_CODE; }
+        take(select(0u, found.y + extra, start < total));
+        refill();
+
+        let givers = lanes_where(symbol != 16u) & (ALL >> (31u - lane));
+        let len = select(previous, from_lane(select(0u, symbol, symbol < 16u), firstLeadingBit(givers | 1u)), givers != 0u);
+        for (var i = start; len != 0u && i < min(sum.x, total); i++) {
+            lengths[select(i - first_part + FIRST_DISTANCE, i, i < first_part)] = len;
+        }
+        done = sum.y;
+        previous = from_lane(len, 31u);
+    }
+    return NONE;
+}
+
+fn read_symbols() -> u32 {
+    var waiting = Sequence();
+    var has_ended = false;
+    var fault = UNFINISHED;
+    loop {
+        let wants_distance = waiting.len != 0u;
+        let found = find(u32(wants_distance));
+        let symbol = found.x;
+        let enders = lanes_where(!wants_distance && symbol == END_OF_BLOCK);
+        let reads = wants_distance || !(has_ended || earlier(enders) != 0u);
+        if lanes_where(reads && found.y == 16u) != 0u { return BAD_CODE; }
+
+        var own = Sequence();
+        if reads {
+            take(found.y);
+            if wants_distance {
+                waiting.distance = 1u + base(DISTANCES, symbol) + take(extra_bits(DISTANCES, symbol));
+            } else if symbol < END_OF_BLOCK {
+                own = Sequence(1u, symbol, 0u, 0u);
+            } else if symbol >= LONG_LENGTH {
+                own.len = 3u + take(16u);
+            } else if symbol != END_OF_BLOCK {
+                own.len = 3u + base(LENGTHS, symbol - FIRST_LENGTH) + take(extra_bits(LENGTHS, symbol - FIRST_LENGTH));
+            }
+        }
+        refill();
+        let outcome = expand(waiting, 0u, ALL);
+        if outcome != NONE || has_ended {
+            fault = outcome;
+            break;
+        }
+        waiting = own;
+        has_ended = enders != 0u;
+    }
+    return fault;
+}
+
+fn read_block(kind: u32) -> u32 {
+    if kind == STORED { return copy_stored(); }
+    if kind > DYNAMIC { return BAD_BLOCK; }
+    for (var i = lane; i < SYMBOLS; i += 32u) { lengths[i] = select(0u, fixed_length(i), kind == FIXED); }
+    if kind == DYNAMIC {
+        let fault = read_lengths();
+        if fault != NONE { return fault; }
+    }
+    let has_literals = build(0u, 0u, FIRST_DISTANCE);
+    let has_distances = build(1u, FIRST_DISTANCE, 32u);
+    if !(has_literals && has_distances) { return BAD_CODE; }
+    return read_symbols();
+}
+
+fn decode() -> u32 {
+    refill();
+    for (var block = 0u; block < args.max_blocks; block++) {
+        let fields = header(3u);
+        let fault = read_block(fields >> 1u);
+        if lanes_where(held < missing) != 0u { return TRUNCATED; }
+        if fault != NONE || fields % 2u == 1u { return fault; }
+    }
+    return TOO_MANY_BLOCKS;
+}
+
+@compute @workgroup_size(THREADS)
+fn main(at: Position, warp: Warp) {
+    let index = block_index(at);
+    if index >= args.count { return; }
+    join(at, warp);
+    open_chunk(index);
+    start_output(chunk.output);
+    report(index, decode(), 0u);
+}

@@ -1,0 +1,64 @@
+// The twin of cuda/codec/include/expand.cuh. The kernel defines `literal`.
+
+#include "append.wgsl"
+
+const NONE = 0u;
+const TRUNCATED = 1u;
+const TOO_LONG = 2u;
+const BAD_DISTANCE = 3u;
+const BAD_CODE = 4u;
+const BAD_BLOCK = 5u;
+const TOO_MANY_BLOCKS = 6u;
+const UNFINISHED = 7u;
+
+struct Sequence { literals: u32, source: u32, len: u32, distance: u32 }
+struct Chunk { input: u32, input_len: u32, output: u32, room: u32 }
+
+var<private> chunk: Chunk;
+var<private> produced: u32;
+var<workgroup> links: array<u32, 32>;
+
+fn open_chunk(index: u32) {
+    chunk = Chunk(chunks_load(4u * index), chunks_load(4u * index + 1u), chunks_load(4u * index + 2u), chunks_load(4u * index + 3u));
+}
+
+fn report(index: u32, fault: u32, resume_at: u32) {
+    flush(appended);
+    if lane < 4u { results_store(4u * index + lane, vec4(fault, produced, resume_at, 0u)[lane]); }
+}
+
+// Makes only the bytes from `first_byte` to `end_byte`, and leaves `produced` as it was if there are more.
+fn expand(own: Sequence, first_byte: u32, end_byte: u32) -> u32 {
+    let sum = produced + sums(own.literals + own.len);
+    let stop = sum.y;
+    let match_start = sum.x - own.len;
+    if stop > chunk.room { return TOO_LONG; }
+    if lanes_where(own.len != 0u && own.distance - 1u >= match_start) != 0u { return BAD_DISTANCE; }
+    publish(sum.x, vec4(match_start, own.source - (match_start - own.literals), own.distance, 0u));
+
+    const LINK = 256u;
+    let last = min(stop, end_byte);
+    for (var step = max(produced, first_byte); step < last; step += 32u) {
+        let place = step + lane;
+        var byte = 0u;
+        if place < last {
+            let record = records[owner_of(place)];
+            if place < record.x {
+                byte = literal(place + record.y);
+            } else {
+                // A match that overlaps itself is read from before this step's part of it, so links only join sequences.
+                var distance = record.z;
+                let within = place - max(record.x, step);
+                if distance <= within { distance *= within / distance + 1u; }
+                if distance > lane { byte = byte_behind(distance - lane); } else { byte = LINK + lane - distance; }
+            }
+        }
+        links[lane] = byte;
+        workgroupBarrier();
+        while byte >= LINK { byte = links[byte % 32u]; }
+        append(byte, min(last - step, 32u));
+    }
+    if stop > end_byte { return UNFINISHED; }
+    produced = stop;
+    return NONE;
+}
