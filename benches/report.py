@@ -42,6 +42,10 @@ MUSTS = {
     "rfft 4096": 0.9,
     "fft 4099": 1.0,
     "sparse 2^26": 5.0,
+    **dict.fromkeys(["gdeflate decompress source", "lz4 decompress source"], 1.0),
+    **dict.fromkeys(["gdeflate size source", "lz4 size source"], 0.97),
+    "gdeflate compress source": 0.7,
+    "lz4 compress source": 0.9,
 }
 # The same under a tier cap, and on wgpu.
 OTHER_MUSTS = {("80", "matmul f16 4096x4096x4096"): 0.45, (None, "matmul f16 4096x4096x4096"): 0.35}
@@ -50,9 +54,12 @@ MUSTS_BESIDE_CUDA = {
     **dict.fromkeys(["map f32", "sum f32", "softmax f16", "transpose f32"], 0.8),
     **dict.fromkeys(["fft 256", "fft 1000", "fft 1024", "fft 4096", "rfft 4096"], 0.8),
     **dict.fromkeys(["prefix sum u32", "sort u32 keys", "sort u32 pairs", "top 100 f32"], 0.3),
+    **dict.fromkeys(["gdeflate decompress source", "lz4 decompress source"], 0.3),
 }
+# Marks a peer that our own suite runs.
+ON_HOST = ", on the host"
 # Start-up has a limit in place of a peer.
-LIMITS: list[Row] = [{"workload": "start to first product", "peer": "a limit of 3 s", "seconds": 3.0}]
+LIMITS: list[Row] = [{"workload": "start to first product", "peer": "a limit of 3 s", "cost": 3.0}]
 
 
 def read_lines(path: Path) -> list[Row]:
@@ -66,15 +73,15 @@ def compare(ours: Row, peers: dict[str, Row], on_cuda: dict[str, Row]) -> Row:
     if ours["backend"] == "wgpu" and workload in MUSTS_BESIDE_CUDA and workload in on_cuda:
         peer, must = {**on_cuda[workload], "peer": "our CUDA path"}, MUSTS_BESIDE_CUDA[workload]
 
-    def in_unit(seconds: float) -> float:
-        return float(f"{ours['amount'] / seconds if ours['amount'] else seconds * 1e6:.4g}")
+    def in_unit(cost: float) -> float:
+        return float(f"{ours['amount'] / cost if ours['amount'] else cost * 1e6:.4g}")
 
     return {
         **{key: ours[key] for key in ("workload", "backend", "tier", "unit")},
-        "ours": in_unit(ours["seconds"]),
-        "peer": peer and in_unit(peer["seconds"]),
+        "ours": in_unit(ours["cost"]),
+        "peer": peer and in_unit(peer["cost"]),
         "peer_name": peer and peer["peer"],
-        "ratio": peer and round(peer["seconds"] / ours["seconds"], 3),
+        "ratio": peer and round(peer["cost"] / ours["cost"], 3),
         "must": must,
     }
 
@@ -94,6 +101,9 @@ def main() -> None:
 
     ours = read_lines(args.folder / "ours.jsonl")
     peers = {row["workload"]: row for row in LIMITS + read_lines(args.folder / "peers.jsonl")}
+    for row in [row for row in ours if row["workload"].endswith(ON_HOST)]:
+        peers[row["workload"].removesuffix(ON_HOST)] = {**row, "peer": "liblz4 on every core"}
+        ours.remove(row)
     # The run with no tier cap comes first.
     on_cuda = {row["workload"]: row for row in reversed(ours) if row["backend"] == "cuda"}
     rows = [compare(row, peers, on_cuda) for row in ours]

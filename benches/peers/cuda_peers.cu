@@ -1,37 +1,15 @@
-// Times CUB and the bare driver as benches/suite times ours. Prints a line of JSON for each.
+// Times CUB and the bare driver.
 
 #include <cuda.h>
 
-#include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
-#include <vector>
 
-constexpr int SAMPLES = 10;
-constexpr double WARM_UP = 0.1, MEASUREMENT = 0.3;
+#include "measure.cuh"
+
 constexpr long BURST = 256, LEN = 1 << 28;
-
-#define CHECK(call) \
-  if (const int code = (call)) fprintf(stderr, "%s failed with %d\n", #call, code), exit(1)
-
-cudaStream_t stream;
-
-// `time` gives the seconds that a number of iterations take.
-template <class Time>
-void measure(const char* workload, const char* peer, Time time) {
-  time(1);
-  long done = 0;
-  double spent = 0;
-  for (long count = 1; spent < WARM_UP; done += count, count *= 2) spent += time(count);
-  const long count = MEASUREMENT / SAMPLES / (spent / done) + 1;
-  std::vector<double> samples(SAMPLES);
-  for (double& sample : samples) sample = time(count) / count;
-  std::sort(samples.begin(), samples.end());
-  printf("{\"workload\": \"%s\", \"peer\": \"%s\", \"seconds\": %g}\n", workload, peer, samples[SAMPLES / 2]);
-}
 
 template <class Step>
 double host_seconds(long count, Step step) {
@@ -45,16 +23,8 @@ template <class Call>
 void measure_cub(const char* workload, Call call) {
   void* scratch = nullptr;
   size_t bytes = 0;
-  cudaEvent_t start, end;
-  CHECK(call(scratch, bytes));
-  CHECK(cudaMalloc(&scratch, bytes) || cudaEventCreate(&start) || cudaEventCreate(&end));
-  measure(workload, "CUB", [&](long count) {
-    float milliseconds;
-    CHECK(call(scratch, bytes) || cudaEventRecord(start, stream));
-    while (count--) CHECK(call(scratch, bytes));
-    CHECK(cudaEventRecord(end, stream) || cudaEventSynchronize(end) || cudaEventElapsedTime(&milliseconds, start, end));
-    return milliseconds / 1e3;
-  });
+  CHECK(call(scratch, bytes) || cudaMalloc(&scratch, bytes));
+  measure_on_device(workload, "CUB", [&] { return call(scratch, bytes); });
   CHECK(cudaFree(scratch));
 }
 

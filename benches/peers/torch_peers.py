@@ -40,7 +40,7 @@ def measure(workload: str, peer: str, step: Step, clock: Callable[[Step, int], f
         done, count = done + count, count * 2
     count = int(MEASUREMENT / SAMPLES / (spent / done)) + 1
     seconds = statistics.median_high(clock(step, count) / count for _ in range(SAMPLES))
-    print(json.dumps({"workload": workload, "peer": peer, "seconds": seconds}), flush=True)
+    print(json.dumps({"workload": workload, "peer": peer, "cost": seconds}), flush=True)
 
 
 def uniform(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:

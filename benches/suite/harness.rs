@@ -77,8 +77,7 @@ impl Suite {
         group.finish();
         drop(time);
 
-        let first = samples.len().checked_sub(SAMPLES);
-        if let Some((path, first)) = std::env::var_os("WARPLINE_BENCH_OUT").zip(first) {
+        if let Some(first) = samples.len().checked_sub(SAMPLES) {
             let measured = &mut samples[first..];
             measured.sort_by(f64::total_cmp);
             let (unit, amount) = match amount {
@@ -87,15 +86,21 @@ impl Suite {
                 Amount::Keys(keys) => ("Gkeys/s", Some(keys as f64 / 1e9)),
                 Amount::Latency => ("µs", None),
             };
-            let row = json!({
-                "workload": name, "backend": info.backend.to_string(), "tier": tier, "device": info.device,
-                "seconds": measured[SAMPLES / 2], "unit": unit, "amount": amount,
-            });
-            let mut file = OpenOptions::new().create(true).append(true).open(path).expect("WARPLINE_BENCH_OUT");
-            writeln!(file, "{row}").expect("WARPLINE_BENCH_OUT");
+            record(stream, name, unit, amount, measured[SAMPLES / 2]);
         }
         stream.engine().trim(warpline::BufferLocation::Device)
     }
+}
+
+/// Adds a row for `benches/report.py`. Its figure is `amount` over `cost`: seconds, or compressed bytes.
+pub fn record(stream: &Stream, name: &str, unit: &str, amount: Option<f64>, cost: f64) {
+    let (Some(path), info) = (std::env::var_os("WARPLINE_BENCH_OUT"), stream.engine().info()) else { return };
+    let row = json!({
+        "workload": name, "backend": info.backend.to_string(), "device": info.device,
+        "tier": info.capabilities.tier.map(|tier| tier.to_string()), "cost": cost, "unit": unit, "amount": amount,
+    });
+    let mut file = OpenOptions::new().create(true).append(true).open(path).expect("WARPLINE_BENCH_OUT");
+    writeln!(file, "{row}").expect("WARPLINE_BENCH_OUT");
 }
 
 /// Uniform values within 1 of zero. They are made on the device, which is a hundred times quicker.

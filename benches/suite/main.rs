@@ -1,9 +1,11 @@
 //! The benchmarks. Each goes through the public API on random data, and has its result checked.
 //!
 //! `WARPLINE_BACKEND` and `WARPLINE_MAX_TIER` choose what runs. With `WARPLINE_BENCH_OUT`, each
-//! workload adds a line of JSON to that file, for `benches/report.py`.
+//! workload adds a line of JSON to that file, for `benches/report.py`. The codecs run only where
+//! `WARPLINE_CORPUS` names a folder that `benches/peers/corpus.py` has filled.
 
 mod arrays;
+mod codec;
 mod fft;
 mod harness;
 mod matmul;
@@ -19,5 +21,6 @@ fn main() -> warpline::Result<()> {
     arrays::run(&mut suite)?;
     search::run(&mut suite)?;
     matmul::run(&mut suite)?;
-    fft::run(&mut suite)
+    fft::run(&mut suite)?;
+    codec::run(&mut suite)
 }
