@@ -40,35 +40,40 @@ fn header(count: u32) -> u32 {
     return field;
 }
 
-// Three codes: of literals and lengths, of distances, and of the header. Each has 16 levels, and its
-// symbols stand from its first in `lengths` and `sorted`.
-var<workgroup> lengths: array<u32, SYMBOLS + 32u>;
-var<workgroup> sorted: array<u32, SYMBOLS + 32u>;
-var<workgroup> limits: array<u32, 48>;
-var<workgroup> places: array<u32, 48>;
-var<workgroup> counts: array<atomic<u32>, 32>;
+// Three codes: of literals and lengths, of distances, and of the header. Each has 16 levels, and its symbols stand from
+// its first in `lengths` (4 bits each) and `sorted` (16). A level is its limit, then its place in `sorted` as the low half.
+var<workgroup> lengths: array<atomic<u32>, (SYMBOLS + 32u) / 8u>;
+var<workgroup> sorted: array<atomic<u32>, (SYMBOLS + 32u) / 2u>;
+var<workgroup> levels: array<u32, 48>;
+var<workgroup> counts: array<atomic<u32>, 16>;
 
-fn place_symbol(place: u32, first: u32, symbol: u32) -> u32 {
-    if lengths[first + symbol] != lane { return place; }
-    sorted[place] = symbol;
+// This length, and those after it in its word.
+fn lengths_from(i: u32) -> u32 { return atomicLoad(&lengths[i / 8u]) >> (i % 8u * 4u); }
+fn set_length(i: u32, len: u32) { atomicOr(&lengths[i / 8u], len << (i % 8u * 4u)); }
+
+fn place_symbol(place: u32, symbol: u32, len: u32) -> u32 {
+    if len % 16u != lane { return place; }
+    atomicOr(&sorted[place / 2u], symbol << (place % 2u * 16u));
     return place + 1u;
 }
 
 fn build(code: u32, first: u32, symbols: u32) -> bool {
-    atomicStore(&counts[lane], 0u);
+    atomicStore(&counts[lane % 16u], 0u);
     workgroupBarrier();
-    for (var i = lane; i < symbols; i += 32u) { atomicAdd(&counts[lengths[first + i]], 1u); }
+    for (var i = first + lane; i < first + symbols; i += 32u) {
+        atomicAdd(&counts[lengths_from(i) % 16u], 1u);
+        atomicStore(&sorted[i / 2u], 0u);
+    }
     workgroupBarrier();
-    let own = select(atomicLoad(&counts[lane]), 0u, lane == 0u);
+    let own = select(0u, atomicLoad(&counts[lane % 16u]), lane > 0u && lane < 16u);
     let end = first + sums(own).x;
     let space = sums(own << (15u - lane % 16u));
-    if lane < 16u {
-        places[16u * code + lane] = end;
-        limits[16u * code + lane] = space.x;
-    }
+    if lane < 16u { levels[16u * code + lane] = (space.x << 16u) | end; }
     var place = end - own;
     for (var i = 0u; place < end; i += 4u) {
-        place = place_symbol(place_symbol(place_symbol(place_symbol(place, first, i), first, i + 1u), first, i + 2u), first, i + 3u);
+        let four = lengths_from(first + i);
+        place = place_symbol(place_symbol(place, i, four), i + 1u, four >> 4u);
+        place = place_symbol(place_symbol(place, i + 2u, four >> 8u), i + 3u, four >> 12u);
     }
     workgroupBarrier();
     return space.y <= 32768u;
@@ -76,15 +81,16 @@ fn build(code: u32, first: u32, symbols: u32) -> bool {
 
 // The symbol at the front, and its length: 16 if there is none.
 fn find(code: u32) -> vec2<u32> {
-    let codeword = reverseBits(front) >> 17u;
+    let key = (reverseBits(front) >> 1u) | 0xffffu;
     var level = 16u * code;
-    level += select(0u, 8u, limits[level + 8u] <= codeword);
-    level += select(0u, 4u, limits[level + 4u] <= codeword);
-    level += select(0u, 2u, limits[level + 2u] <= codeword);
-    level += u32(limits[level + 1u] <= codeword);
+    level += select(0u, 8u, levels[level + 8u] <= key);
+    level += select(0u, 4u, levels[level + 4u] <= key);
+    level += select(0u, 2u, levels[level + 2u] <= key);
+    level += u32(levels[level + 1u] <= key);
     let len = level % 16u + 1u;
     if len == 16u { return vec2(0u, len); }
-    return vec2(sorted[places[level] + ((codeword - limits[level]) >> (15u - len))], len);
+    let place = (levels[level] & 0xffffu) + ((key - levels[level]) >> (31u - len));
+    return vec2((atomicLoad(&sorted[place / 2u]) >> (place % 2u * 16u)) & 0xffffu, len);
 }
 
 fn copy_stored() -> u32 {
@@ -102,8 +108,7 @@ fn read_lengths() -> u32 {
     let fields = header(14u);
     let first_part = FIRST_LENGTH + fields % 32u;
     let total = first_part + 1u + fields / 32u % 32u;
-    let place = select(lane, length_symbol_at(lane), lane < LENGTH_SYMBOLS);
-    lengths[SYMBOLS + place] = take(select(0u, 3u, lane < 4u + (fields >> 10u)));
+    if lane < 4u + (fields >> 10u) { set_length(SYMBOLS + length_symbol_at(lane), take(3u)); }
     refill();
     if !build(2u, SYMBOLS, 32u) { return BAD_CODE; }
 
@@ -122,7 +127,7 @@ fn read_lengths() -> u32 {
         let givers = lanes_where(symbol != 16u) & (ALL >> (31u - lane));
         let len = select(previous, from_lane(select(0u, symbol, symbol < 16u), firstLeadingBit(givers | 1u)), givers != 0u);
         for (var i = start; len != 0u && i < min(sum.x, total); i++) {
-            lengths[select(i - first_part + FIRST_DISTANCE, i, i < first_part)] = len;
+            set_length(select(i - first_part + FIRST_DISTANCE, i, i < first_part), len);
         }
         done = sum.y;
         previous = from_lane(len, 31u);
@@ -170,7 +175,9 @@ fn read_symbols() -> u32 {
 fn read_block(kind: u32) -> u32 {
     if kind == STORED { return copy_stored(); }
     if kind > DYNAMIC { return BAD_BLOCK; }
-    for (var i = lane; i < SYMBOLS; i += 32u) { lengths[i] = select(0u, fixed_length(i), kind == FIXED); }
+    // The fixed lengths change only between words.
+    for (var i = lane; i < (SYMBOLS + 32u) / 8u; i += 32u) { atomicStore(&lengths[i], select(0u, fixed_length(8u * i) * 0x11111111u, kind == FIXED)); }
+    workgroupBarrier();
     if kind == DYNAMIC {
         let fault = read_lengths();
         if fault != NONE { return fault; }

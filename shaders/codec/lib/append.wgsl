@@ -3,7 +3,8 @@
 #include "store.wgsl"
 #include "warp.wgsl"
 
-var<workgroup> recent: array<u32, 256>;
+// Shared memory limits how many workgroups run at once, so the bytes are packed. Unused words are zero.
+var<workgroup> recent: array<atomic<u32>, 64>;
 // These count from the start of the binding.
 var<private> appended: u32;
 var<private> flushed: u32;
@@ -11,11 +12,15 @@ var<private> flushed: u32;
 fn start_output(at: u32) {
     appended = args.output_offset + at;
     flushed = appended;
+    atomicStore(&recent[lane], 0u);
+    atomicStore(&recent[lane + 32u], 0u);
+    workgroupBarrier();
 }
 
 // The first `count` lanes each give a byte.
 fn append(byte: u32, count: u32) {
-    if lane < count { recent[(appended + lane) % 256u] = byte; }
+    let place = appended + lane;
+    if lane < count { atomicOr(&recent[place / 4u % 64u], byte << (place % 4u * 8u)); }
     appended += count;
     workgroupBarrier();
     if appended - (flushed & ~3u) >= 128u { flush((flushed & ~3u) + 128u); }
@@ -23,15 +28,13 @@ fn append(byte: u32, count: u32) {
 
 fn flush(end: u32) {
     let place = (flushed & ~3u) + 4u * lane;
-    let i = place % 256u;
-    let bytes = (vec4(recent[i], recent[i + 1u], recent[i + 2u], recent[i + 3u]) & vec4(255u)) << vec4(0u, 8u, 16u, 24u);
-    store_within(place, bytes.x | bytes.y | bytes.z | bytes.w, flushed, end);
+    store_within(place, atomicExchange(&recent[place / 4u % 64u], 0u), flushed, end);
     flushed = end;
     storageBarrier();
 }
 
 fn byte_behind(distance: u32) -> u32 {
     let place = appended - distance;
-    if place >= flushed { return recent[place % 256u]; }
+    if place >= flushed { return (atomicLoad(&recent[place / 4u % 64u]) >> (place % 4u * 8u)) & 255u; }
     return output_load_bits(place, 4u);
 }

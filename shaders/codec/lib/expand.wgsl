@@ -16,7 +16,6 @@ struct Chunk { input: u32, input_len: u32, output: u32, room: u32 }
 
 var<private> chunk: Chunk;
 var<private> produced: u32;
-var<workgroup> links: array<u32, 32>;
 
 fn open_chunk(index: u32) {
     chunk = Chunk(chunks_load(4u * index), chunks_load(4u * index + 1u), chunks_load(4u * index + 2u), chunks_load(4u * index + 3u));
@@ -53,9 +52,9 @@ fn expand(own: Sequence, first_byte: u32, end_byte: u32) -> u32 {
                 if distance > lane { byte = byte_behind(distance - lane); } else { byte = LINK + lane - distance; }
             }
         }
-        links[lane] = byte;
+        exchanged[lane] = byte;
         workgroupBarrier();
-        while byte >= LINK { byte = links[byte % 32u]; }
+        while byte >= LINK { byte = exchanged[byte % 32u]; }
         append(byte, min(last - step, 32u));
     }
     if stop > end_byte { return UNFINISHED; }
