@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = warpline::codec::parse_without_decoding(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(warpline::codec::parse_without_decoding(bytes)));
