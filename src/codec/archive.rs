@@ -7,7 +7,8 @@ use std::ops::Range;
 use super::container::{Block, Form, Index};
 use super::decompress::{check_target, decode};
 use super::{BATCHES_IN_FLIGHT, Chunk, Codec, TILE_BYTES, batch_bytes, table};
-use crate::{DType, Error, Pending, Result, Stream, Tensor};
+use crate::error::require;
+use crate::{DType, Pending, Result, Stream, Tensor};
 
 const TILE: u64 = TILE_BYTES as u64;
 
@@ -52,17 +53,18 @@ impl<R: Read + Seek> Archive<R> {
             table::with_bytes(plain.cast_mut(), place, |place| stream.copy_into(&part, place))?;
 
             in_flight.push_back(verdict);
-            in_flight.drain(..usize::from(in_flight.len() == BATCHES_IN_FLIGHT)).try_for_each(Pending::wait)?;
+            if in_flight.len() == BATCHES_IN_FLIGHT {
+                in_flight.pop_front().map_or(Ok(()), Pending::wait)?;
+            }
             start = end;
         }
         Ok(in_flight.into_iter().try_for_each(Pending::wait)?)
     }
 
     fn check_range(&self, bytes: &Range<u64>) -> Result<()> {
-        if bytes.start <= bytes.end && bytes.end <= self.plain_bytes() {
-            return Ok(());
-        }
-        Err(Error::InvalidInput(format!("{bytes:?} is not within the archive's {} bytes", self.plain_bytes())))
+        let len = self.plain_bytes();
+        require!(bytes.start <= bytes.end && bytes.end <= len, "{bytes:?} is not within the archive's {len} bytes");
+        Ok(())
     }
 }
 

@@ -27,20 +27,19 @@ pub struct Compressed {
 
 /// Compresses the bytes of any view, in row-major order. Every device gives the same bytes.
 pub fn compress<T>(stream: &Stream, codec: Codec, plain: &Tensor<T>) -> Pending<Compressed> {
-    let start = || {
+    Pending::start(stream.engine(), || {
         stream.check_can_wait()?;
         let plain = table::bytes_of(stream, plain)?;
         let (slots, sizes) = encode(stream, codec, &plain)?;
         let (stream, len) = (stream.clone(), plain.len());
         Ok(sizes.then(move |sizes| pack(&stream, &slots, &sizes, len)))
-    };
-    start().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+    })
 }
 
 /// About how many times smaller [`compress`] would make the data, from up to 64 evenly spaced tiles.
 /// Near 1, it is not worth compressing.
 pub fn estimate<T>(stream: &Stream, codec: Codec, plain: &Tensor<T>) -> Pending<f64> {
-    let start = || {
+    Pending::start(stream.engine(), || {
         stream.check_can_wait()?;
         let mut sample = table::bytes_of(stream, plain)?;
         if sample.len() > SAMPLED_TILES * TILE_BYTES {
@@ -51,8 +50,7 @@ pub fn estimate<T>(stream: &Stream, codec: Codec, plain: &Tensor<T>) -> Pending<
         Ok(encode(stream, codec, &sample)?
             .1
             .then(move |sizes| Ok(if len == 0 { 1.0 } else { len as f64 / f64::from(sizes.iter().sum::<u32>()) })))
-    };
-    start().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+    })
 }
 
 /// A slot for each tile, and the bytes of it that are used.

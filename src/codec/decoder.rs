@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use twox_hash::XxHash32;
 
-use super::container::{self, Block, Form, Format, Item, Parser, Source};
+use super::container::{self, Block, Form, Format, Item, Parser, Source, intact};
 use super::decompress::{Outcome, decode};
 use super::progress::{Counted, Failure, Progress};
 use super::{BATCHES_IN_FLIGHT, Chunk, batch_bytes};
-use crate::{DType, Engine, Error, Pending};
+use crate::{DType, Engine, Pending};
 
 /// Bounds a batch of tiny blocks.
 const MAX_ITEMS: usize = 1 << 14;
@@ -156,14 +156,11 @@ impl<R: Read> Decoder<R> {
         Ok(ready)
     }
 
-    fn end_frame(&mut self, frame: u64, checksum: Option<u32>, size: Option<u64>) -> crate::Result<()> {
+    fn end_frame(&mut self, frame: u64, checksum: Option<u32>, size: Option<u64>) -> io::Result<()> {
         let (hash, len) = std::mem::take(&mut self.content);
-        if let Some(size) = size.filter(|&size| size != len) {
-            return Err(Error::Corrupt(format!("frame {frame} holds {len} bytes, not the {size} declared")));
-        }
-        if checksum.is_some_and(|checksum| checksum != hash.finish_32()) {
-            return Err(Error::Corrupt(format!("frame {frame} fails its checksum")));
-        }
+        let size = size.unwrap_or(len);
+        intact!(size == len, "frame {frame} holds {len} bytes, not the {size} declared");
+        intact!(checksum.is_none_or(|checksum| checksum == hash.finish_32()), "frame {frame} fails its checksum");
         Ok(())
     }
 }

@@ -26,7 +26,7 @@ pub fn decompress<T>(
     chunks: &[Chunk],
     plain: &mut Tensor<T>,
 ) -> Pending<()> {
-    let mut start = || {
+    Pending::start(stream.engine(), || {
         check_target(stream, plain)?;
         check_chunks(codec, chunks, stored.len(), plain.bytes())?;
         let lens: Vec<usize> = chunks.iter().map(|chunk| chunk.plain.len()).collect();
@@ -35,8 +35,7 @@ pub fn decompress<T>(
             let mut expected = outcomes.iter().zip(lens).enumerate();
             expected.try_for_each(|(index, (outcome, len))| outcome.exactly(len, format_args!("chunk {index}")))
         }))
-    };
-    start().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+    })
 }
 
 pub(super) fn check_target<T>(stream: &Stream, plain: &mut Tensor<T>) -> Result<()> {

@@ -22,7 +22,7 @@ use crate::runtime::{Pending, Stream, Tensor, Work, split};
 /// # Ok::<(), warpline::Error>(())
 /// ```
 pub fn gather<T: 'static>(stream: &Stream, x: &Tensor<T>, axis: isize, indices: &Tensor<u32>) -> Pending<Tensor<T>> {
-    let enqueue = || {
+    Pending::start(stream.engine(), || {
         let ([outer, rows, inner], shape) = arrange(x.layout(), axis, indices)?;
         let mut list = stream.output(x.dtype(), &shape)?;
         let _operation = stream.operation("gather", Work::bytes(2 * list.bytes() + indices.bytes()));
@@ -32,8 +32,7 @@ pub fn gather<T: 'static>(stream: &Stream, x: &Tensor<T>, axis: isize, indices: 
             (Layout::contiguous(&[outer, indices.len(), inner]), indices.broadcast([outer, indices.len()])?);
         list.with_layout(items, |list| transfer(stream, &table, list, &indices, None))?;
         Ok(verdict(stream, &claims, rows)?.then(|()| Ok(list.cast())))
-    };
-    enqueue().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+    })
 }
 
 /// Sets the slices of `target` along `axis` that `indices` name, to `values`, which broadcasts to the
@@ -48,7 +47,7 @@ pub fn scatter<T>(
     indices: &Tensor<u32>,
     values: &Tensor<T>,
 ) -> Pending<()> {
-    let mut enqueue = || {
+    Pending::start(stream.engine(), || {
         stream.check_usable(&target.core)?;
         target.check_writable()?;
         require!(values.dtype() == target.dtype(), "cannot scatter {} into {}", values.dtype(), target.dtype());
@@ -68,8 +67,7 @@ pub fn scatter<T>(
             }
         }
         verdict(stream, &claims, rows)
-    };
-    enqueue().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+    })
 }
 
 /// `matrix[row, indices[row, i]]`, for indices that are known to be in range.

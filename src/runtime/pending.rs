@@ -58,8 +58,9 @@ impl<T> Pending<T> {
         Self::new(engine, Ok(Step::Done(value)))
     }
 
-    pub(crate) fn failed(engine: &Engine, error: Error) -> Self {
-        Self::new(engine, Err(error))
+    /// Runs `enqueue` now. If it fails, its error is the result.
+    pub(crate) fn start(engine: &Engine, enqueue: impl FnOnce() -> Result<Self>) -> Self {
+        enqueue().unwrap_or_else(|error| Self::new(engine, Err(error)))
     }
 
     /// `finish` must not wait for the device.

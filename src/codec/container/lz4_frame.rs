@@ -152,7 +152,7 @@ impl Reader {
             (block.form, block.bytes) = (Form::HostDecoded, start..start + len);
         }
         self.window.extend_from_slice(&stored[block.bytes.start.max(stored.len().saturating_sub(WINDOW_BYTES))..]);
-        // Trimming seldom keeps tiny blocks cheap.
+        // Trimming after every block would make tiny ones costly.
         if self.window.len() >= 2 * WINDOW_BYTES {
             self.window.drain(..self.window.len() - WINDOW_BYTES);
         }

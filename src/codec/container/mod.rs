@@ -110,7 +110,7 @@ macro_rules! intact {
         }
     };
 }
-use intact;
+pub(super) use intact;
 
 pub(super) fn recognise(source: &mut Source<dyn BufRead + '_>) -> io::Result<(Format, Box<dyn Parser + Send + Sync>)> {
     intact!(!source.has_ended()?, "the input is empty");

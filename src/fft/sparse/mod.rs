@@ -45,7 +45,7 @@ const MIN_SAMPLES_PER_BIN_TO_PAY: usize = 256;
 /// # Ok::<(), warpline::Error>(())
 /// ```
 pub fn peaks<T: Sample>(stream: &Stream, x: &Tensor<T>, options: Sparse) -> Pending<Vec<Peaks>> {
-    let enqueue = || {
+    Pending::start(stream.engine(), || {
         let _operation = stream.operation("peaks", Work::bytes(x.bytes()));
         let job = Job::new(stream, x.as_untyped(), options)?;
         match options.method {
@@ -55,8 +55,7 @@ pub fn peaks<T: Sample>(stream: &Stream, x: &Tensor<T>, options: Sparse) -> Pend
             Method::Auto if job.may_pay() => job.hash(),
             Method::Auto => dense::start(job),
         }
-    };
-    enqueue().unwrap_or_else(|error| Pending::failed(stream.engine(), error))
+    })
 }
 
 struct Job {
