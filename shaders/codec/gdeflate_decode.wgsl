@@ -201,10 +201,7 @@ fn decode() -> u32 {
 
 @compute @workgroup_size(THREADS)
 fn main(at: Position, warp: Warp) {
-    let index = block_index(at);
-    if index >= args.count { return; }
-    join(at, warp);
-    open_chunk(index);
+    if !open_chunk(at, warp) { return; }
     start_output(chunk.output);
-    report(index, decode(), 0u);
+    report(decode(), 0u);
 }

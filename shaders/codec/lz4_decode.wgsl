@@ -68,18 +68,15 @@ fn decode() -> u32 {
 
 @compute @workgroup_size(THREADS)
 fn main(at: Position, warp: Warp) {
-    let index = block_index(at);
-    if index >= args.count { return; }
-    join(at, warp);
-    open_chunk(index);
+    if !open_chunk(at, warp) { return; }
     if args.first_byte > 0u {
-        let fault = results_load(4u * index);
-        produced = results_load(4u * index + 1u);
-        round = results_load(4u * index + 2u);
+        let fault = results_load(4u * chunk.index);
+        produced = results_load(4u * chunk.index + 1u);
+        round = results_load(4u * chunk.index + 2u);
         storageBarrier();
         if fault != UNFINISHED { return; }
     }
     start_output(chunk.output + args.first_byte);
     let fault = decode();
-    report(index, fault, round);
+    report(fault, round);
 }

@@ -12,18 +12,23 @@ const TOO_MANY_BLOCKS = 6u;
 const UNFINISHED = 7u;
 
 struct Sequence { literals: u32, source: u32, len: u32, distance: u32 }
-struct Chunk { input: u32, input_len: u32, output: u32, room: u32 }
+struct Chunk { index: u32, input: u32, input_len: u32, output: u32, room: u32 }
 
 var<private> chunk: Chunk;
 var<private> produced: u32;
 
-fn open_chunk(index: u32) {
-    chunk = Chunk(chunks_load(4u * index), chunks_load(4u * index + 1u), chunks_load(4u * index + 2u), chunks_load(4u * index + 3u));
+// Whether the workgroup has a chunk.
+fn open_chunk(at: Position, warp: Warp) -> bool {
+    let index = block_index(at);
+    if index >= args.count { return false; }
+    join(at, warp);
+    chunk = Chunk(index, chunks_load(4u * index), chunks_load(4u * index + 1u), chunks_load(4u * index + 2u), chunks_load(4u * index + 3u));
+    return true;
 }
 
-fn report(index: u32, fault: u32, resume_at: u32) {
+fn report(fault: u32, resume_at: u32) {
     flush(appended);
-    if lane < 4u { results_store(4u * index + lane, vec4(fault, produced, resume_at, 0u)[lane]); }
+    if lane < 4u { results_store(4u * chunk.index + lane, vec4(fault, produced, resume_at, 0u)[lane]); }
 }
 
 // Makes only the bytes from `first_byte` to `end_byte`, and leaves `produced` as it was if there are more.
