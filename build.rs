@@ -16,6 +16,9 @@ fn main() {
         if enabled("CODEC") {
             kernels = kernels.folder("cuda/codec").folder("shaders/codec");
         }
+        if enabled("EMBED") {
+            kernels = kernels.folder("cuda/embed").folder("shaders/embed").folder("spirv/embed");
+        }
     }
     kernels.compile();
 }

@@ -46,6 +46,10 @@ MUSTS = {
     **dict.fromkeys(["gdeflate size source", "lz4 size source"], 0.97),
     "gdeflate compress source": 0.7,
     "lz4 compress source": 0.9,
+    "embed minilm 256x128": 1.25,
+    "embed bert-base 256x128": 1.1,
+    **dict.fromkeys(["embed minilm 1x16", "embed bert-base 1x16"], 1.0),
+    "embed minilm paragraphs": 3.0,
 }
 # The same under a tier cap, and on wgpu.
 OTHER_MUSTS = {("80", "matmul f16 4096x4096x4096"): 0.45, (None, "matmul f16 4096x4096x4096"): 0.35}
@@ -55,6 +59,7 @@ MUSTS_BESIDE_CUDA = {
     **dict.fromkeys(["fft 256", "fft 1000", "fft 1024", "fft 4096", "rfft 4096"], 0.8),
     **dict.fromkeys(["prefix sum u32", "sort u32 keys", "sort u32 pairs", "top 100 f32"], 0.3),
     **dict.fromkeys(["gdeflate decompress source", "lz4 decompress source"], 0.3),
+    **dict.fromkeys([name for name in MUSTS if name.startswith("embed")], 0.3),
 }
 # Marks a peer that our own suite runs.
 ON_HOST = ", on the host"

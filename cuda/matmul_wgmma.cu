@@ -46,7 +46,7 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       warpgroup_sync(1 + consumer);
 #pragma unroll
       for (int i = 0; i < SLAB / 16; i++) {
-        const auto pair = [&](int j) { return pack_halves<BFLOAT>(sums[slab * 32 + i * 8 + 2 * j], sums[slab * 32 + i * 8 + 2 * j + 1]); };
+        const auto pair = [&](int j) { return pack_halves(sums[slab * 32 + i * 8 + 2 * j], sums[slab * 32 + i * 8 + 2 * j + 1]); };
         const int swizzled = (2 * i + thread % 32 / 16) ^ (line % 8);
         store_matrices(buffer + line * 128 + swizzled * 16, pair(0), pair(1), pair(2), pair(3));
       }

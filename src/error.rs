@@ -15,7 +15,7 @@ pub enum Error {
     /// The request is sound, but this device or this operation cannot serve it.
     #[error("unsupported: {0}")]
     Unsupported(String),
-    /// No device fits the engine's options.
+    /// No device fits the engine's options, or a model cannot be downloaded.
     #[error("{0}")]
     Unavailable(String),
     /// A kernel did not compile. Carries the compiler's message.

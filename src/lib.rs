@@ -11,6 +11,8 @@ pub mod build;
 mod backend;
 #[cfg(all(feature = "codec", any(feature = "cuda", feature = "wgpu")))]
 pub mod codec;
+#[cfg(all(feature = "embed", any(feature = "cuda", feature = "wgpu")))]
+pub mod embed;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod error;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]

@@ -1,14 +1,17 @@
-"""Writes the codecs' three inputs: this Python's installed source, its compiled libraries, and noise."""
+"""Writes real inputs from this Python's installed files: source, libraries and noise, and paragraphs of prose."""
 
 import argparse
 import itertools
+import json
 import random
+import re
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
 SIZE = 512 << 20
 PART = 16 << 20
+PARAGRAPHS = 8192
 
 
 def installed(pattern: str) -> Iterator[bytes]:
@@ -28,6 +31,20 @@ def write(path: Path, parts: Iterator[bytes]) -> None:
         file.truncate(SIZE)
 
 
+def paragraphs(source: Path) -> list[str]:
+    """Different paragraphs of docstrings, of at least 200 characters, that read as sentences."""
+    found: dict[str, None] = {}
+    for docstring in re.finditer(rb'"""(.*?)"""', source.read_bytes(), re.DOTALL):
+        for block in docstring[1].decode(errors="replace").split("\n\n"):
+            text = " ".join(block.split())
+            is_prose = len(text) >= 200 and text[0].isupper() and text.endswith(".")
+            if is_prose and sum(letter.isalpha() or letter == " " for letter in text) > 0.93 * len(text):
+                found[text] = None
+        if len(found) >= PARAGRAPHS:
+            break
+    return list(found)[:PARAGRAPHS]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -35,6 +52,7 @@ def main() -> None:
     write(folder / "source", installed("*.py"))
     write(folder / "binary", installed("*.so"))
     write(folder / "noise", itertools.repeat(random.randbytes(PART)))
+    (folder / "paragraphs.json").write_text(json.dumps(paragraphs(folder / "source")), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 //! Runs a workload under criterion, and records its median.
 
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::fs::{File, OpenOptions};
+use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode};
@@ -12,6 +13,8 @@ use warpline::{Element, Engine, Result, Stream, Tensor, ops};
 const SAMPLES: usize = 10;
 const WARM_UP: Duration = Duration::from_millis(100);
 const MEASUREMENT: Duration = Duration::from_millis(300);
+/// The iterations in a trace, which follow those that are measured.
+const TRACED: u64 = 3;
 
 /// What one iteration does, which sets the unit of the result.
 #[derive(Clone, Copy)]
@@ -19,6 +22,8 @@ pub enum Amount {
     Bytes(usize),
     Flops(usize),
     Keys(usize),
+    /// A count, and the name of its rate.
+    Items(usize, &'static str),
     Latency,
 }
 
@@ -75,7 +80,17 @@ impl Suite {
             });
         });
         group.finish();
-        drop(time);
+        if let (Some(mut time), Some(folder)) = (time, std::env::var_os("WARPLINE_BENCH_TRACES")) {
+            stream.engine().start_profile()?;
+            time(stream, TRACED)?;
+            let (profile, path) = (
+                stream.engine().finish_profile().wait()?,
+                Path::new(&folder).join(format!("{} {name}.json", info.backend)),
+            );
+            File::create(path)
+                .and_then(|file| profile.write_trace(BufWriter::new(file)))
+                .expect("WARPLINE_BENCH_TRACES");
+        }
 
         if let Some(first) = samples.len().checked_sub(SAMPLES) {
             let measured = &mut samples[first..];
@@ -84,6 +99,7 @@ impl Suite {
                 Amount::Bytes(bytes) => ("GB/s", Some(bytes as f64 / 1e9)),
                 Amount::Flops(flops) => ("TFLOP/s", Some(flops as f64 / 1e12)),
                 Amount::Keys(keys) => ("Gkeys/s", Some(keys as f64 / 1e9)),
+                Amount::Items(count, unit) => (unit, Some(count as f64)),
                 Amount::Latency => ("µs", None),
             };
             record(stream, name, unit, amount, measured[SAMPLES / 2]);

@@ -1,10 +1,7 @@
 // A warp's matrix product on Turing and later, and copies of 16 bytes to shared memory.
 #pragma once
 
-#include <type_traits>
-
-struct __half;
-constexpr bool BFLOAT = !std::is_same_v<T, __half>;
+#include "halves.cuh"
 
 // Loads four 8 x 8 matrices of halves. Each lane gives the address of one stored row.
 template <bool TRANSPOSED>

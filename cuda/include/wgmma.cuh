@@ -1,7 +1,7 @@
 // A warpgroup's matrix product, on halves in shared memory and float sums in registers.
 #pragma once
 
-#include <type_traits>
+#include "halves.cuh"
 
 // A slab is 64 rows of 128 bytes, swizzled as TMA leaves it.
 constexpr int SLAB = 64;
@@ -53,7 +53,7 @@ __device__ void pin_registers(float (&sums)[COUNT]) {
   else WGMMA_TYPED("f16", __VA_ARGS__)
 
 // sums = a b + (keep ? sums : 0), for 64 x (2 * COUNT) x 16.
-template <bool BFLOAT, bool A_TRANSPOSED, bool B_TRANSPOSED, int COUNT>
+template <bool A_TRANSPOSED, bool B_TRANSPOSED, int COUNT>
 __device__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t b, bool keep) {
   if constexpr (COUNT == 32) {
     WGMMA(64, WGMMA_NAMES_0, "%34", "%32, %33, keep, 1, 1, %35, %36", WGMMA_32(0));
@@ -64,13 +64,4 @@ __device__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t b, bool keep) {
     WGMMA(256, WGMMA_NAMES_0 ", " WGMMA_NAMES_1 ", " WGMMA_NAMES_2 ", " WGMMA_NAMES_3, "%130", "%128, %129, keep, 1, 1, %131, %132",
           WGMMA_32(0), WGMMA_32(32), WGMMA_32(64), WGMMA_32(96));
   }
-}
-
-// Rounds two sums to halves, in one word.
-template <bool BFLOAT>
-__device__ uint32_t pack_halves(float low, float high) {
-  uint32_t packed;
-  if constexpr (BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
-  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
-  return packed;
 }

@@ -9,8 +9,6 @@
 #include "hopper.cuh"
 #include "wgmma.cuh"
 
-struct __half;
-constexpr bool BFLOAT = !std::is_same_v<T, __half>;
 constexpr int CONSUMERS = 2;
 constexpr int B_SLABS = BN / SLAB;
 constexpr int STAGE_BYTES = (CONSUMERS + B_SLABS) * SLAB_BYTES;
@@ -105,7 +103,7 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
 #pragma unroll
       for (int i = 0; i < SLAB / 16; i++) {
         const uint64_t a = describe_operand<AT>(shared.a(ring.stage, consumer), i), b = describe_operand<BT>(shared.b(ring.stage, 0), i);
-        wgmma<BFLOAT, AT, BT>(sums, a, b, step > 0 || i > 0);
+        wgmma<AT, BT>(sums, a, b, step > 0 || i > 0);
       }
       wgmma_commit();
       // This step runs on while the one before it gives back its stage.

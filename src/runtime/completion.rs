@@ -18,8 +18,8 @@ use crate::backend::{Device, pause_after};
 use crate::error::{Error, Result};
 
 pub struct Waiter {
-    /// Already fenced.
-    pub mark: Mark,
+    /// Already fenced. `None` waits for the deadline alone.
+    pub mark: Option<Mark>,
     pub deadline: Option<Instant>,
     pub waker: Waker,
 }
@@ -106,9 +106,9 @@ fn run(inbox: &Inbox, lanes: &Lanes, device: &Device) {
         }
         let probe = std::mem::take(&mut state.probe);
         let mut watched: Vec<Arc<Lane>> = Vec::new();
-        for waiter in state.waiters.values() {
-            if !watched.iter().any(|lane| waiter.mark.is_on(lane)) {
-                watched.push(waiter.mark.lane.clone());
+        for mark in state.waiters.values().flat_map(|waiter| &waiter.mark) {
+            if !watched.iter().any(|lane| mark.is_on(lane)) {
+                watched.push(mark.lane.clone());
             }
         }
         MutexGuard::unlocked(&mut state, || {
@@ -122,7 +122,8 @@ fn run(inbox: &Inbox, lanes: &Lanes, device: &Device) {
 
         let (now, faulted) = (Instant::now(), device.health().is_err());
         let is_due = |_: &Ticket, waiter: &mut Waiter| {
-            faulted || waiter.mark.has_passed() || waiter.deadline.is_some_and(|deadline| now >= deadline)
+            waiter.mark.as_ref().is_some_and(|mark| faulted || mark.has_passed())
+                || waiter.deadline.is_some_and(|deadline| now >= deadline)
         };
         let due: Vec<_> = state.waiters.extract_if(is_due).collect();
         let pause = pause_after(now - last_change);

@@ -23,6 +23,7 @@ mod pool;
 mod profile;
 mod profiler;
 mod programs;
+pub(crate) mod promise;
 pub(crate) mod recent;
 mod recorder;
 mod span;

@@ -1,16 +1,19 @@
 //! A result that the device has yet to deliver.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::completion::{Ticket, Waiter};
 use super::engine::Engine;
 use super::lane::Mark;
+use super::promise::Signal;
 use crate::error::{Error, Result};
 
 /// A result that the device has yet to deliver. `.await` it on any executor, or call
-/// [`wait`](Self::wait). Dropping it is harmless: the work runs, and its result is discarded.
+/// [`wait`](Self::wait). Dropping it is harmless: work that has reached the device runs, and its
+/// result is discarded.
 #[must_use = "errors, and the result, come from awaiting it or from `wait`"]
 pub struct Pending<T> {
     /// `None` once the result has been given out.
@@ -23,8 +26,12 @@ pub struct Pending<T> {
 pub(super) enum Step<T> {
     Done(T),
     /// Goes on, without blocking, once the mark has passed.
-    After(Mark, Box<dyn FnOnce() -> Result<Step<T>> + Send + Sync>),
+    After(Mark, Next<T>),
+    /// The same, once a thread has given the signal.
+    Promised(Arc<Signal>, Next<T>),
 }
+
+type Next<T> = Box<dyn FnOnce() -> Result<Step<T>> + Send + Sync>;
 
 impl<T: 'static> Step<T> {
     /// The event is recorded now, so that the wait never takes in later work.
@@ -36,6 +43,7 @@ impl<T: 'static> Step<T> {
         match self {
             Self::Done(value) => rest(value),
             Self::After(mark, next) => Ok(Step::After(mark, Box::new(|| next()?.then(rest)))),
+            Self::Promised(signal, next) => Ok(Step::Promised(signal, Box::new(|| next()?.then(rest)))),
         }
     }
 
@@ -104,6 +112,7 @@ impl<T> Pending<T> {
             match step {
                 Step::Done(value) => return Ok(value),
                 Step::After(mark, next) => step = mark.wait(self.deadline).and_then(|()| next())?,
+                Step::Promised(signal, next) => step = signal.wait(self.deadline).and_then(|()| next())?,
             }
         }
     }
@@ -129,19 +138,26 @@ impl<T> Future for Pending<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let step = match self.take_step()? {
             Step::After(mark, next) if mark.poll()? => next()?,
-            Step::After(..) if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
+            Step::Promised(signal, next) if signal.poll(context.waker()) => next()?,
+            Step::After(..) | Step::Promised(..)
+                if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) =>
+            {
                 return Poll::Ready(Err(Error::Timeout));
             }
             step => step,
         };
+        let deadline = self.deadline;
+        let mut register = |mark| {
+            let waiter = Waiter { mark, deadline, waker: context.waker().clone() };
+            self.ticket = Some(self.engine.0.completion.register(waiter));
+        };
         match &step {
-            Step::Done(_) => {}
             // One step a poll, so that a long download shares the executor.
             Step::After(mark, _) if mark.has_passed() => context.waker().wake_by_ref(),
-            Step::After(mark, _) => {
-                let waiter = Waiter { mark: mark.clone(), deadline: self.deadline, waker: context.waker().clone() };
-                self.ticket = Some(self.engine.0.completion.register(waiter));
-            }
+            Step::After(mark, _) => register(Some(mark.clone())),
+            Step::Promised(signal, _) if signal.poll(context.waker()) => context.waker().wake_by_ref(),
+            Step::Promised(..) if deadline.is_some() => register(None),
+            Step::Promised(..) | Step::Done(_) => {}
         }
         match step {
             Step::Done(value) => Poll::Ready(Ok(value)),

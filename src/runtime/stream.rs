@@ -159,6 +159,12 @@ impl Stream {
         }
     }
 
+    /// Whether all work so far has run.
+    #[cfg(feature = "embed")]
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        self.lane()?.latest().poll()
+    }
+
     pub(crate) fn check_can_wait(&self) -> Result<()> {
         self.lane().map(drop)
     }

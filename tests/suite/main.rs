@@ -1,9 +1,10 @@
 //! The integration tests, stamped for each back end and CUDA tier.
 //!
 //! A test whose back end is missing says that it skipped, and fails if `WARPLINE_REQUIRE` (such as
-//! `cuda,wgpu`) names that back end.
+//! `cuda,wgpu`) names that back end. `models` there does the same for the tests that download one.
 
 mod codec;
+mod embed;
 mod fft;
 mod host;
 mod kernels;
@@ -15,22 +16,29 @@ use support::{Case, TARGETS, Target};
 
 fn main() {
     if let Ok(name) = std::env::var(support::CHILD) {
-        let (_, body) = runtime::CHILDREN.iter().chain(host::CHILDREN).find(|(known, _)| *known == name).unwrap();
+        let (_, body) = runtime::CHILDREN
+            .iter()
+            .chain(host::CHILDREN)
+            .chain(embed::CHILDREN)
+            .find(|(known, _)| *known == name)
+            .unwrap();
         return body();
     }
     let mut trials = Vec::new();
     for target in &TARGETS {
-        trials.extend(kernels::cases().into_iter().map(|case| trial(target, case)));
+        trials.extend(kernels::cases().into_iter().chain(embed::kernel_cases()).map(|case| trial(target, case)));
         // A transform's kernels differ by tier only in their shared memory.
         if matches!(target.tier, None | Some(warpline::Tier::Sm50)) {
             trials.extend(fft::cases().into_iter().map(|case| trial(target, case)));
         }
         if target.tier.is_none() {
-            trials.extend(runtime::cases().into_iter().chain(codec::cases()).map(|case| trial(target, case)));
+            trials.extend(
+                [runtime::cases(), codec::cases(), embed::cases()].concat().into_iter().map(|case| trial(target, case)),
+            );
         }
     }
     // These choose their own back ends, but some fall back to wgpu.
-    trials.extend(host::cases().into_iter().map(|case| trial(&support::AUTO, case)));
+    trials.extend(host::cases().into_iter().chain(embed::host_cases()).map(|case| trial(&support::AUTO, case)));
 
     let mut arguments = Arguments::from_args();
     // Some tests hold a device busy and watch the clock.

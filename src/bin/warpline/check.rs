@@ -6,7 +6,10 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use warpline::codec::{self, Codec};
+use warpline::embed::{Embedder, Input, Options};
 use warpline::{Complex, Element, Engine, Graph, Stream, Tensor, bf16, f16, fft, ops};
+
+use crate::random_model::{RandomModel, Shape, relative_error};
 
 /// Results of a product that are compared; the host would take minutes over them all.
 const SAMPLES: usize = 2000;
@@ -40,6 +43,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("sparse fft", Checker::peaks),
     ("gdeflate round trip", |checker| checker.round_trip(Codec::GDeflate)),
     ("lz4 round trip", |checker| checker.round_trip(Codec::Lz4)),
+    ("text embedding", Checker::embed),
     ("graph of a sum", Checker::graph),
 ];
 
@@ -206,6 +210,23 @@ impl Checker {
             codec::decompress(stream, codec, &packed.bytes, &packed.chunks, &mut back).wait().map(|()| back)
         })?;
         Ok((if got == values { 0.0 } else { f64::INFINITY }, bandwidth(values.len(), seconds)))
+    }
+
+    /// A small model with random weights, so that nothing is downloaded.
+    fn embed(&mut self) -> Outcome {
+        let shape = Shape { words: 1000, layers: 2, hidden: 128, heads: 4, intermediate: 256, is_mpnet: false };
+        let (model, folder) = (RandomModel::new(shape, &mut self.rng), tempfile::tempdir()?);
+        model.save(folder.path())?;
+        let embedder = Embedder::load(self.stream.engine(), &folder, Options::new())?;
+        let texts: Vec<Vec<u32>> =
+            (0..self.side / 32).map(|_| (0..70).map(|_| self.rng.u32(2..1000)).collect()).collect();
+        let (got, seconds) = self.measure(|_| embedder.embed_tensor::<f32>(Input::tokens(texts.clone())).wait())?;
+        let errors = got
+            .chunks(shape.hidden)
+            .zip(&texts)
+            .take(4)
+            .map(|(got, ids)| (relative_error(got, &model.embed(ids)), 0.0));
+        Ok((worst(errors, 0.005), format!("{:>9.0} texts/s", texts.len() as f64 / seconds)))
     }
 
     /// A tone under noise must be found.

@@ -3,12 +3,15 @@
 mod array;
 mod check;
 mod codec;
+mod embed;
 mod info;
+mod lines;
 mod npy;
 mod op;
 mod operations;
 mod output;
 mod peaks;
+mod random_model;
 mod wav;
 
 use std::path::PathBuf;
@@ -53,6 +56,8 @@ enum Command {
     Compress(codec::Compress),
     /// Decompress an archive, a GDeflate tile stream or LZ4 frames
     Decompress(codec::Decompress),
+    /// Turn each line of a file into a vector
+    Embed(embed::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -104,6 +109,7 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<Option<String>> {
         Command::Decompress(arguments) => {
             codec::decompress(&engine, &arguments, notes).map(|line| closing_line = Some(line))
         }
+        Command::Embed(arguments) => embed::run(&engine, &arguments).map(|line| closing_line = Some(line)),
     }?;
 
     if let Some(trace) = &cli.profile {

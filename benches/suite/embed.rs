@@ -1,0 +1,105 @@
+//! Text embedding in `f16`, by the host's clock: from tokens or text to vectors on the host.
+
+#[path = "../../src/bin/warpline/random_model.rs"]
+mod random_model;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use warpline::embed::{DEFAULT_MODEL, Download, Embedder, Input, Options};
+use warpline::{Result, Stream};
+
+use crate::harness::{Amount, Suite, sample};
+use random_model::{RandomModel, Shape, relative_error};
+
+const MINILM: Shape = Shape { words: 30_522, layers: 6, hidden: 384, heads: 12, intermediate: 1536, is_mpnet: false };
+const BERT_BASE: Shape = Shape { layers: 12, hidden: 768, intermediate: 3072, ..MINILM };
+/// A cosine of 0.9999.
+const TOLERANCE: f64 = 0.014;
+
+pub fn run(suite: &mut Suite) -> Result<()> {
+    for (name, shape) in [("minilm", MINILM), ("bert-base", BERT_BASE)] {
+        let mut loaded = None;
+        for (count, len) in [(256, 128), (1, 16), (1, 128), (8, 128)] {
+            // A second call keeps the device busy while the host finishes the first.
+            let (amount, depth) =
+                if count == 256 { (Amount::Items(count, "texts/s"), 2) } else { (Amount::Latency, 1) };
+            suite.timed(&format!("embed {name} {count}x{len}"), amount, |stream| {
+                let embedder = loaded.take().map_or_else(|| random_embedder(stream, shape), Ok)?;
+                let (embedder, texts) =
+                    (loaded.insert(embedder).clone(), Vec::from_iter((0..count).map(|_| random_ids(len))));
+                check(&embedder, Input::tokens(texts.clone()), |i| Input::tokens([&texts[i][..]]))?;
+                Ok(move |_: &Stream, calls| time(&embedder, &Input::tokens(texts.clone()), calls, depth))
+            })?;
+        }
+    }
+    paragraphs(suite)
+}
+
+fn random_ids(len: usize) -> Vec<u32> {
+    (0..len).map(|_| fastrand::u32(..MINILM.words as u32)).collect()
+}
+
+/// It has been checked against the host.
+fn random_embedder(stream: &Stream, shape: Shape) -> Result<Embedder> {
+    let (model, folder) = (RandomModel::new(shape, &mut fastrand::Rng::new()), tempfile::tempdir().expect("a folder"));
+    model.save(folder.path()).expect("a folder");
+    let (embedder, ids) = (Embedder::load(stream.engine(), &folder, Options::new())?, random_ids(5));
+    assert!(relative_error(&embedder.embed(Input::tokens([&ids[..]])).wait()?.values, &model.embed(&ids)) < TOLERANCE);
+    Ok(embedder)
+}
+
+/// Some of a batch's vectors are those that the texts have alone.
+fn check(embedder: &Embedder, all: Input, one: impl Fn(usize) -> Input) -> Result<()> {
+    let (values, dimension) = (embedder.embed(all).wait()?.values, embedder.dimension());
+    for i in sample(values.len() / dimension) {
+        let alone = Vec::from_iter(embedder.embed(one(i)).wait()?.values.into_iter().map(f64::from));
+        assert!(relative_error(&values[i * dimension..][..dimension], &alone) < TOLERANCE);
+    }
+    Ok(())
+}
+
+/// Makes `calls` calls, with `depth` of them in flight.
+fn time(embedder: &Embedder, input: &Input, calls: u64, depth: usize) -> Result<Duration> {
+    let (start, mut in_flight) = (Instant::now(), VecDeque::new());
+    for _ in 0..calls {
+        in_flight.push_back(embedder.embed(input.clone()));
+        if in_flight.len() == depth {
+            in_flight.pop_front().map(|call| call.wait()).transpose()?;
+        }
+    }
+    in_flight.into_iter().try_for_each(|call| call.wait().map(drop)).map(|()| start.elapsed())
+}
+
+fn paragraphs(suite: &mut Suite) -> Result<()> {
+    let Some(file) = std::env::var_os("WARPLINE_CORPUS")
+        .and_then(|folder| std::fs::read(PathBuf::from(folder).join("paragraphs.json")).ok())
+    else {
+        eprintln!("skipped the paragraphs: WARPLINE_CORPUS has none");
+        return Ok(());
+    };
+    let texts: Vec<String> = serde_json::from_slice(&file).expect("WARPLINE_CORPUS");
+    let folder = match Download::new(DEFAULT_MODEL).fetch() {
+        Ok(folder) => folder,
+        Err(error) => {
+            eprintln!("skipped the paragraphs: {error}");
+            return Ok(());
+        }
+    };
+    suite.timed("embed minilm paragraphs", Amount::Items(texts.len(), "texts/s"), |stream| {
+        let (embedder, input) = (Embedder::load(stream.engine(), &folder, Options::new())?, Input::texts(&texts));
+        check(&embedder, input.clone(), |i| Input::texts([&texts[i]]))?;
+        Ok(move |_: &Stream, calls| time(&embedder, &input, calls, 1))
+    })?;
+    suite.timed("tokenize paragraphs, one thread", Amount::Items(texts.len(), "texts/s"), |stream| {
+        let (embedder, texts) = (Embedder::load(stream.engine(), &folder, Options::new())?, &texts);
+        Ok(move |_: &Stream, count| {
+            let start = Instant::now();
+            (0..count)
+                .flat_map(|_| texts)
+                .try_for_each(|text| embedder.tokenize(text).map(drop))
+                .map(|()| start.elapsed())
+        })
+    })
+}

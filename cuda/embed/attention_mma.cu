@@ -1,0 +1,135 @@
+// Attention within each text of a packed batch, on tensor cores.
+//
+// A block takes one head of a tile of 64 queries, 16 to a warp. Keys and values pass through shared
+// memory 64 at a time, and the softmax is kept up to date as they come, so scores never leave the
+// registers. Bound by memory at an encoder's lengths.
+//
+//@ args qkv: &[T], tiles: &[u32], bias: &[f32], y: &mut [T], count: u32, heads: u32, scale: f32, has_bias: u32
+//@ variant T = f16 bf16
+//@ variant SIZE = 32 64
+//@ threads 128
+//@ tiers 75 80
+
+#include "../include/mma.cuh"
+#include "include/attention.cuh"
+
+// One chunk of padding a row clears the bank conflicts.
+constexpr int KEYS = 64, CHUNKS = SIZE / 8, PITCH = CHUNKS + 1;
+using Rows = uint4[KEYS][PITCH];
+
+// Rows past `count` are zeros, so nothing of the next text is ever multiplied.
+__device__ void copy_rows(Rows& to, const T* from, uint32_t stride, int count) {
+#pragma unroll
+  for (int i = 0; i < KEYS * CHUNKS / THREADS; i++) {
+    const int row = i * (THREADS / CHUNKS) + threadIdx.x / CHUNKS, chunk = threadIdx.x % CHUNKS, bytes = row < count ? 16 : 0;
+    ChunkCopy copy;
+    copy.begin(&to[row][chunk], from + (row < count ? row * stride : 0) + 8 * chunk, bytes);
+    copy.end(&to[row][chunk], bytes);
+  }
+}
+
+// The four lanes that share a row combine their values.
+template <class Combine>
+__device__ float across_row(float value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(~0u, value, 1));
+  return combine(value, __shfl_xor_sync(~0u, value, 2));
+}
+
+__device__ inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, SIZE == 32 ? 5 : 4) KERNEL(const Args args) {
+  __shared__ Rows queries, keys[2], values[2];
+  const uint32_t head = blockIdx.x % args.heads, width = args.heads * SIZE, stride = 3 * width;
+  const Span text = load_span(args.tiles, blockIdx.x / args.heads);
+  if (text.len == 0) return;
+  const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * 16, len = text.len, first_query = text.from + first_row;
+  const T* own = args.qkv + uint64_t(text.start) * stride + head * SIZE;
+  const auto fetch = [&](int first) {
+    if (first < len) {
+      copy_rows(keys[first / KEYS % 2], own + uint64_t(first) * stride + width, stride, len - first);
+      copy_rows(values[first / KEYS % 2], own + uint64_t(first) * stride + 2 * width, stride, len - first);
+    }
+    ChunkCopy::commit();
+  };
+  copy_rows(queries, own + uint64_t(text.from) * stride, stride, len - text.from);
+  fetch(0);
+
+  // A lane holds pairs of columns, eight apart, of two rows.
+  float sums[CHUNKS][4] = {}, highest[2] = {-INFINITY, -INFINITY}, totals[2] = {};
+  for (int first = 0; first < len; first += KEYS) {
+    if (first > 0) __syncthreads();
+    fetch(first + KEYS);
+    ChunkCopy::wait<1>();
+    __syncthreads();
+    if (first_query >= len) continue;
+
+    float scores[KEYS / 8][4] = {};
+    uint32_t a[4], b[4];
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
+      load_matrices<false>(a, &queries[first_row + lane % 16][chunk + lane / 16]);
+#pragma unroll
+      for (int j = 0; j < KEYS / 8; j += 2) {
+        load_matrices<false>(b, &keys[first / KEYS % 2][8 * j + lane / 16 * 8 + lane % 8][chunk + lane / 8 % 2]);
+        mma(scores[j], a, b[0], b[1]), mma(scores[j + 1], a, b[2], b[3]);
+      }
+    }
+    const auto for_each_score = [&](auto body) {
+#pragma unroll
+      for (int j = 0; j < KEYS / 8; j++) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) body(scores[j][i], i / 2, first + 8 * j + lane % 4 * 2 + i % 2);
+      }
+    };
+    if (args.has_bias) {
+      const float unscale = 1 / args.scale;
+      for_each_score([&](float& score, int lower, int key) { score += unscale * distance_bias(args, head, first_query + 8 * lower + lane / 4, key); });
+    }
+    if (first + KEYS > len) for_each_score([&](float& score, int, int key) { score = key < len ? score : -INFINITY; });
+
+    float tops[2] = {-INFINITY, -INFINITY};
+    for_each_score([&](float score, int lower, int) { tops[lower] = fmaxf(tops[lower], score); });
+#pragma unroll
+    for (int lower = 0; lower < 2; lower++) {
+      const float top = fmaxf(highest[lower], args.scale * across_row(tops[lower], [](float a, float b) { return fmaxf(a, b); }));
+      const float fade = power_of_two(highest[lower] - top);
+      highest[lower] = top, totals[lower] *= fade;
+#pragma unroll
+      for (int chunk = 0; chunk < CHUNKS; chunk++) sums[chunk][2 * lower] *= fade, sums[chunk][2 * lower + 1] *= fade;
+    }
+    for_each_score([&](float& score, int lower, int) { totals[lower] += score = power_of_two(fmaf(score, args.scale, -highest[lower])); });
+
+#pragma unroll
+    for (int j = 0; j < KEYS / 8; j += 2) {
+#pragma unroll
+      for (int i = 0; i < 4; i++) a[i] = pack_halves(scores[j + i / 2][i % 2 * 2], scores[j + i / 2][i % 2 * 2 + 1]);
+#pragma unroll
+      for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
+        load_matrices<true>(b, &values[first / KEYS % 2][8 * j + lane % 16][chunk + lane / 16]);
+        mma(sums[chunk], a, b[0], b[1]), mma(sums[chunk + 1], a, b[2], b[3]);
+      }
+    }
+  }
+  if (first_query >= len) return;
+
+  // The results take the place of the warp's own queries, and leave in whole chunks.
+  __syncwarp();
+#pragma unroll
+  for (int lower = 0; lower < 2; lower++) {
+    const float share = __fdividef(1, across_row(totals[lower], [](float a, float b) { return a + b; }));
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+      reinterpret_cast<uint32_t*>(&queries[first_row + 8 * lower + lane / 4][chunk])[lane % 4] = pack_halves(sums[chunk][2 * lower] * share, sums[chunk][2 * lower + 1] * share);
+    }
+  }
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < CHUNKS / 2; i++) {
+    const int row = i * (32 / CHUNKS) + lane / CHUNKS, chunk = lane % CHUNKS;
+    uint4* to = reinterpret_cast<uint4*>(args.y + uint64_t(text.start + first_query + row) * width + head * SIZE);
+    if (first_query + row < len) to[chunk] = queries[first_row + row][chunk];
+  }
+}

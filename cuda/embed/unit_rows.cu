@@ -1,0 +1,16 @@
+// Scales each row to length one, and leaves a row of zeros as it is. A block takes a row.
+//
+//@ args x: &[f32], y: &mut [f32], rows: u32, len: u32
+//@ threads 128
+
+#include "../include/lanes.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
+  __shared__ float partials[THREADS / 32];
+  const float* x = args.x + uint64_t(blockIdx.x) * args.len;
+  float total = 0;
+  for (uint32_t i = threadIdx.x; i < args.len; i += THREADS) total = fmaf(x[i], x[i], total);
+  total = across_lanes(total, THREADS, partials, [](float a, float b) { return a + b; });
+  const float length = fmaxf(sqrtf(total), 1e-12f);
+  for (uint32_t i = threadIdx.x; i < args.len; i += THREADS) args.y[uint64_t(blockIdx.x) * args.len + i] = x[i] / length;
+}

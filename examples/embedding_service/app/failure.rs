@@ -1,0 +1,47 @@
+//! Errors, in the shape that OpenAI's clients read.
+
+use axum::Json;
+use axum::extract::rejection::JsonRejection;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use warpline::Error;
+
+pub struct Failure(StatusCode, String);
+
+impl Failure {
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self(StatusCode::BAD_REQUEST, message.into())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::InvalidInput(_) => StatusCode::BAD_REQUEST,
+            Error::Overloaded(_) => StatusCode::TOO_MANY_REQUESTS,
+            Error::OutOfMemory(_) | Error::Timeout | Error::DeviceLost(_) => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl From<JsonRejection> for Failure {
+    fn from(rejection: JsonRejection) -> Self {
+        match rejection.status() {
+            StatusCode::UNPROCESSABLE_ENTITY => Self::bad_request(rejection.body_text()),
+            status => Self(status, rejection.body_text()),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let Self(status, message) = self;
+        let retry = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
+        let kind = if status.is_client_error() && retry.is_none() { "invalid_request_error" } else { "server_error" };
+        (status, retry, Json(json!({"error": {"message": message, "type": kind, "param": null, "code": null}})))
+            .into_response()
+    }
+}

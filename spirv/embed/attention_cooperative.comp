@@ -1,0 +1,137 @@
+#version 460
+// cuda/embed/attention_mma.cu's result on Vulkan's cooperative matrices, in f16.
+//
+// Each of four subgroups takes 16 queries. A matrix's layout in registers is hidden, so scores go
+// through shared memory, where two lanes take each row. Bound by that traffic.
+//
+//@ args qkv: &[f16], tiles: &[u32], bias: &[f32], y: &mut [f16], count: u32, heads: u32, scale: f32, has_bias: u32
+//@ variant SIZE = 32 64
+//@ threads 128
+
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+
+layout(local_size_x = THREADS) in;
+layout(binding = 0) readonly buffer Qkv { uvec4 qkv[]; };
+layout(binding = 1) readonly buffer Tiles { uint tiles[]; };
+layout(binding = 2) readonly buffer Bias { float bias[]; };
+layout(binding = 3) writeonly buffer Y { uvec4 y[]; };
+layout(push_constant) uniform Args {
+  uint qkv_offset, tiles_offset, bias_offset, y_offset, count, heads;
+  float scale;
+  uint has_bias;
+} args;
+
+const uint QUERIES = 64, KEYS = 32, CHUNKS = SIZE / 8, COPIES = KEYS * CHUNKS / THREADS;
+// In chunks of 16 bytes, with one of padding against bank conflicts.
+const uint PITCH = CHUNKS + 1, STAGED_PITCH = KEYS / 4 + 1;
+const int REACH = 128, BY_ROWS = gl_CooperativeMatrixLayoutRowMajor, BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
+const float LOWEST = -3.4028234e38;
+
+shared uvec4 keys[KEYS * PITCH], values[KEYS * PITCH];
+// A row holds in turn a query, its scores, its weights and their fade, and its results.
+shared uvec4 staged[QUERIES * STAGED_PITCH];
+
+#define Sums coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
+#define Left coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA>
+#define Right coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB>
+#define EACH(count) [[unroll]] for (uint i = 0; i < count; i++)
+// Matrices are named one by one: as an array, they run several times slower on NVIDIA's driver.
+#if SIZE == 32
+#define PARTS(apply) apply(0) apply(1)
+#else
+#define PARTS(apply) apply(0) apply(1) apply(2) apply(3)
+#endif
+
+uvec4 pack(vec4 low, vec4 high) {
+  return uvec4(packFloat2x16(f16vec2(low.xy)), packFloat2x16(f16vec2(low.zw)), packFloat2x16(f16vec2(high.xy)), packFloat2x16(f16vec2(high.zw)));
+}
+
+vec4 distance_bias(uint head, ivec4 distances) {
+  const uvec4 at = args.bias_offset + head * (2 * REACH + 1) + clamp(distances, -REACH, REACH) + REACH;
+  return vec4(bias[at.x], bias[at.y], bias[at.z], bias[at.w]);
+}
+
+void main() {
+  const uint block = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x, head = block % args.heads;
+  if (block / args.heads >= args.count) return;
+  const uint span = args.tiles_offset + block / args.heads * 3, start = tiles[span], len = tiles[span + 1], first_query = tiles[span + 2];
+  if (len == 0) return;
+  const uint width = args.heads * CHUNKS, corner = args.qkv_offset / 8 + start * 3 * width + head * CHUNKS;
+  const uint rows = gl_SubgroupID * 16 * STAGED_PITCH, row = gl_SubgroupID * 16 + gl_SubgroupInvocationID % 16;
+  const uint side = gl_SubgroupInvocationID / 16, own = row * STAGED_PITCH, query = first_query + row;
+
+  // Past the text's end it is the last row, whose weight will be zero.
+#define LINE(i) (i * (THREADS / CHUNKS) + gl_LocalInvocationIndex / CHUNKS)
+#define SOURCE(token) (corner + min(token, len - 1) * 3 * width + gl_LocalInvocationIndex % CHUNKS)
+#define FETCH(first) EACH(COPIES) next_keys[i] = qkv[SOURCE(first + LINE(i)) + width], next_values[i] = qkv[SOURCE(first + LINE(i)) + 2 * width];
+  uvec4 next_keys[COPIES], next_values[COPIES];
+  FETCH(0)
+  EACH(2 * COPIES) staged[LINE(i) * STAGED_PITCH + gl_LocalInvocationIndex % CHUNKS] = qkv[SOURCE(first_query + LINE(i))];
+  barrier();
+#define DECLARE(p) Left query##p; coopMatLoad(query##p, staged, rows + 2 * p, STAGED_PITCH, BY_ROWS); Sums sums##p = Sums(0);
+  PARTS(DECLARE)
+
+  float highest = LOWEST, total = 0;
+  for (uint first = 0; first < len; first += KEYS) {
+    barrier();
+    EACH(COPIES) {
+      const uint at = LINE(i) * PITCH + gl_LocalInvocationIndex % CHUNKS;
+      keys[at] = next_keys[i], values[at] = next_values[i];
+    }
+    barrier();
+    [[dont_flatten]] if (first + KEYS < len) {
+      FETCH(first + KEYS)
+    }
+
+    Right right;
+    Sums near = Sums(0), far = Sums(0);
+#define SCORE(p) \
+    coopMatLoad(right, keys, 2 * p, PITCH, BY_COLUMNS); near = coopMatMulAdd(query##p, right, near); \
+    coopMatLoad(right, keys, 16 * PITCH + 2 * p, PITCH, BY_COLUMNS); far = coopMatMulAdd(query##p, right, far);
+    PARTS(SCORE)
+    coopMatStore(near, staged, rows, STAGED_PITCH, BY_ROWS);
+    coopMatStore(far, staged, rows + 4, STAGED_PITCH, BY_ROWS);
+    subgroupBarrier();
+
+    vec4 scores[4], tops = vec4(highest);
+    EACH(4) {
+      const ivec4 key = int(first + 16 * side + 4 * i) + ivec4(0, 1, 2, 3);
+      scores[i] = uintBitsToFloat(staged[own + 4 * side + i]) * args.scale;
+      [[dont_flatten]] if (args.has_bias != 0) scores[i] += distance_bias(head, key - int(query));
+      scores[i] = mix(vec4(LOWEST), scores[i], lessThan(key, ivec4(len)));
+      tops = max(tops, scores[i]);
+    }
+    float top = max(max(tops.x, tops.y), max(tops.z, tops.w));
+    top = max(top, subgroupShuffleXor(top, 16));
+    const float fade = exp2(highest - top);
+    EACH(4) scores[i] = exp2(scores[i] - top);
+    highest = top, total = total * fade + dot(scores[0] + scores[1] + scores[2] + scores[3], vec4(1));
+    subgroupBarrier();
+    EACH(2) staged[own + 2 * side + i] = pack(scores[2 * i], scores[2 * i + 1]), staged[own + 4 + 2 * side + i] = uvec4(floatBitsToUint(fade));
+    subgroupBarrier();
+
+    Left near_weights, far_weights;
+    Sums fades;
+    coopMatLoad(near_weights, staged, rows, STAGED_PITCH, BY_ROWS);
+    coopMatLoad(far_weights, staged, rows + 2, STAGED_PITCH, BY_ROWS);
+    coopMatLoad(fades, staged, rows + 4, STAGED_PITCH, BY_ROWS);
+#define WEIGH(p) \
+    coopMatLoad(right, values, 2 * p, PITCH, BY_ROWS); sums##p = coopMatMulAdd(near_weights, right, sums##p * fades); \
+    coopMatLoad(right, values, 16 * PITCH + 2 * p, PITCH, BY_ROWS); sums##p = coopMatMulAdd(far_weights, right, sums##p);
+    PARTS(WEIGH)
+  }
+
+  const float share = 1 / (total + subgroupShuffleXor(total, 16));
+  const uint place = args.y_offset / 8 + (start + query) * width + head * CHUNKS + side;
+#define STORE(p) \
+  subgroupBarrier(); \
+  coopMatStore(sums##p, staged, rows, STAGED_PITCH, BY_ROWS); \
+  subgroupBarrier(); \
+  if (query < len) y[place + 2 * p] = pack(uintBitsToFloat(staged[own + 2 * side]) * share, uintBitsToFloat(staged[own + 2 * side + 1]) * share);
+  PARTS(STORE)
+}

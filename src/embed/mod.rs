@@ -1,0 +1,36 @@
+//! Text embedding and reranking with BERT-like models, shared between a service's tasks.
+//!
+//! An [`Embedder`] or a [`Reranker`] loads a sentence-transformers or Hugging Face folder. Calls from
+//! any number of tasks are tokenised in parallel and merged into batches.
+//!
+//! ```no_run
+//! use warpline::embed::{Embedder, Input, Options};
+//!
+//! let engine = warpline::Engine::builder().build()?;
+//! let embedder = Embedder::load(&engine, "all-MiniLM-L6-v2", Options::new())?;
+//! let vectors = embedder.embed(Input::texts(["A cat sat.", "Stocks fell."])).wait()?; // or .await
+//! assert_eq!(vectors.values.len(), 2 * embedder.dimension());
+//! # Ok::<(), warpline::Error>(())
+//! ```
+
+mod embedder;
+#[cfg(feature = "hub")]
+mod hub;
+mod input;
+mod model;
+mod network;
+mod options;
+mod reranker;
+mod sequences;
+mod service;
+mod tokenize;
+
+pub use embedder::{Embedder, Vectors};
+#[cfg(feature = "hub")]
+pub use hub::Download;
+pub use input::Input;
+pub use options::Options;
+pub use reranker::Reranker;
+
+/// The model that the command line and the example service use unless told otherwise.
+pub const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";

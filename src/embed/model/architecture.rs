@@ -1,0 +1,156 @@
+//! The encoder's shape, from `config.json`, and what each family calls its weights.
+
+use serde::Deserialize;
+
+use super::Folder;
+use crate::embed::sequences::{Numbering, TYPE_SHIFT};
+use crate::error::Result;
+use crate::ops::Activation;
+
+const FILE: &str = "config.json";
+const MAX_HEAD_SIZE: usize = 64;
+/// Far past any encoder, and small enough that no product of two sizes overflows.
+const MAX_SIZE: usize = 1 << TYPE_SHIFT;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    Bert,
+    DistilBert,
+    /// XLM-R too.
+    Roberta,
+    MpNet,
+}
+
+#[derive(Clone, Debug)]
+pub struct Architecture {
+    pub family: Family,
+    pub layers: usize,
+    pub hidden: usize,
+    pub heads: usize,
+    pub intermediate: usize,
+    pub positions: usize,
+    pub numbering: Numbering,
+    pub activation: Activation,
+    pub epsilon: f32,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    model_type: String,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(alias = "n_layers")]
+    num_hidden_layers: usize,
+    #[serde(alias = "dim")]
+    hidden_size: usize,
+    #[serde(alias = "n_heads")]
+    num_attention_heads: usize,
+    #[serde(alias = "hidden_dim")]
+    intermediate_size: usize,
+    max_position_embeddings: usize,
+    vocab_size: usize,
+    type_vocab_size: Option<usize>,
+    pad_token_id: Option<u32>,
+    #[serde(alias = "activation")]
+    hidden_act: Option<String>,
+    layer_norm_eps: Option<f32>,
+    position_embedding_type: Option<String>,
+    is_decoder: Option<bool>,
+}
+
+impl Architecture {
+    pub fn read(folder: &Folder) -> Result<Self> {
+        let refuse = |what: String| Err(folder.unsupported(FILE, what));
+        let family = match folder.json::<Kind>(FILE)?.model_type.as_str() {
+            "bert" => Family::Bert,
+            "distilbert" => Family::DistilBert,
+            "roberta" | "xlm-roberta" => Family::Roberta,
+            "mpnet" => Family::MpNet,
+            other => {
+                return refuse(format!("architecture {other:?} (not bert, distilbert, roberta, xlm-roberta or mpnet)"));
+            }
+        };
+        let config: Config = folder.json(FILE)?;
+        let activation = match config.hidden_act.as_deref() {
+            None | Some("gelu") => Activation::Gelu,
+            Some("relu") => Activation::Relu,
+            Some(other) => return refuse(format!("activation {other:?}")),
+        };
+        if let Some(kind) = config.position_embedding_type.filter(|kind| kind != "absolute") {
+            return refuse(format!("position_embedding_type {kind:?}"));
+        }
+        if config.is_decoder == Some(true) {
+            return refuse("is_decoder".into());
+        }
+
+        let (types, padding) = match family {
+            Family::Bert => (config.type_vocab_size.unwrap_or(2), None),
+            Family::DistilBert => (1, None),
+            Family::Roberta => (config.type_vocab_size.unwrap_or(2), config.pad_token_id.or(Some(1))),
+            Family::MpNet => (1, Some(1)),
+        };
+        let architecture = Self {
+            family,
+            layers: config.num_hidden_layers,
+            hidden: config.hidden_size,
+            heads: config.num_attention_heads,
+            intermediate: config.intermediate_size,
+            positions: config.max_position_embeddings,
+            numbering: Numbering { words: config.vocab_size, types, padding },
+            activation,
+            epsilon: config.layer_norm_eps.filter(|_| family != Family::DistilBert).unwrap_or(1e-12),
+        };
+        let Self { layers, hidden, heads, intermediate, epsilon, .. } = architecture;
+        let sizes = [layers, hidden, heads, intermediate, architecture.max_tokens(), config.vocab_size, types];
+        let in_range = sizes.iter().all(|size| (1..MAX_SIZE).contains(size)) && architecture.positions < MAX_SIZE;
+        if !in_range || !hidden.is_multiple_of(heads) || epsilon < 0.0 {
+            return Err(folder.fault(FILE, "a size is zero or out of range, or the heads do not divide hidden_size"));
+        }
+        if architecture.head_size() > MAX_HEAD_SIZE {
+            return refuse(format!("heads of size {} (the most is {MAX_HEAD_SIZE})", architecture.head_size()));
+        }
+        if !hidden.is_multiple_of(8) {
+            return refuse(format!("hidden_size {hidden} (not a multiple of 8)"));
+        }
+        Ok(architecture)
+    }
+
+    pub fn head_size(&self) -> usize {
+        self.hidden / self.heads
+    }
+
+    /// The longest sequence that has positions.
+    pub fn max_tokens(&self) -> usize {
+        self.positions.saturating_sub(self.numbering.padding.map_or(0, |padding| padding as usize + 1))
+    }
+}
+
+impl Family {
+    /// A layer's query, key, value, attention output, its norm, expansion, contraction and its norm.
+    pub fn layer_names(self, layer: usize) -> [String; 8] {
+        let (stack, [query, key, value, output, norm]) = match self {
+            Self::DistilBert => ("transformer", ["q_lin", "k_lin", "v_lin", "out_lin", ""]),
+            Self::MpNet => ("encoder", ["attn.q", "attn.k", "attn.v", "attn.o", "LayerNorm"]),
+            _ => ("encoder", ["self.query", "self.key", "self.value", "output.dense", "output.LayerNorm"]),
+        };
+        let [query, key, value, output, norm] =
+            [query, key, value, output, norm].map(|name| format!("attention.{name}"));
+        let [norm, expand, contract, last] = match self {
+            Self::DistilBert => ["sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"],
+            _ => [&norm, "intermediate.dense", "output.dense", "output.LayerNorm"],
+        };
+        [&query, &key, &value, &output, norm, expand, contract, last]
+            .map(|name| format!("{stack}.layer.{layer}.{name}"))
+    }
+
+    /// A classifier's first layer, its activation, and its second layer.
+    pub fn classifier_names(self) -> (&'static str, Activation, &'static str) {
+        match self {
+            Self::Bert => ("pooler.dense", Activation::Tanh, "classifier"),
+            Self::DistilBert => ("pre_classifier", Activation::Relu, "classifier"),
+            Self::Roberta | Self::MpNet => ("classifier.dense", Activation::Tanh, "classifier.out_proj"),
+        }
+    }
+}

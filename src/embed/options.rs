@@ -1,0 +1,43 @@
+//! How a model is run.
+
+use crate::build::abi::DType;
+
+/// The options of [`Embedder::load`](super::Embedder::load) and [`Reranker::load`](super::Reranker::load).
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Options {
+    pub(super) dtype: DType,
+    pub(super) batch_tokens: Option<usize>,
+    pub(super) queue_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { dtype: DType::F16, batch_tokens: None, queue_bytes: 256 << 20 }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The type of the weights and activations: `F16`, which is the default, `BF16` or `F32`.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// The most tokens in a batch; a longer text gets a batch to itself. The default is 256 for each
+    /// of the device's multiprocessors.
+    pub fn batch_tokens(self, tokens: usize) -> Self {
+        Self { batch_tokens: Some(tokens), ..self }
+    }
+
+    /// The bound on unanswered calls, which count the bytes of their inputs and results. Past it a
+    /// call gets [`Error::Overloaded`](crate::Error::Overloaded), and one call may take only half of
+    /// it. The default is 256 MiB.
+    pub fn queue_bytes(self, bytes: usize) -> Self {
+        Self { queue_bytes: bytes, ..self }
+    }
+}

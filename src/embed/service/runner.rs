@@ -1,0 +1,98 @@
+//! Sends batches to the device, and their rows back to the calls.
+
+use std::sync::Arc;
+
+use super::call::Call;
+use crate::embed::network::{Batch, Capacity, Network};
+use crate::embed::sequences::Sequences;
+use crate::error::Result;
+use crate::ops;
+use crate::runtime::{Graph, GraphInput, GraphOutput, Pending, Stream, Tensor};
+
+const SMALLEST_GRAPH: usize = 16;
+/// Past this many tokens for each multiprocessor, launches cost less than a graph's padding.
+const GRAPH_TOKENS_EACH: usize = 16;
+
+/// Some neighbouring inputs of one call, tokenised.
+pub struct Piece {
+    pub first: usize,
+    pub sequences: Sequences,
+}
+
+pub struct Runner {
+    stream: Stream,
+    network: Network,
+    /// Smallest first.
+    graphs: Vec<Recorded>,
+}
+
+struct Recorded {
+    capacity: Capacity,
+    graph: Graph,
+    ports: (GraphInput<u32>, GraphOutput<f32>),
+}
+
+impl Runner {
+    /// Compiles the kernels for batches of every size up to `batch_tokens`.
+    pub fn new(stream: Stream, network: Network, batch_tokens: usize) -> Result<Self> {
+        let (mut graphs, largest_graph) = (Vec::new(), GRAPH_TOKENS_EACH * stream.capabilities().multiprocessors);
+        let doublings = (0..).map(|i| SMALLEST_GRAPH << i).take_while(|&tokens| tokens < batch_tokens);
+        for capacity in doublings.chain([batch_tokens]).map(Capacity::for_tokens) {
+            let (graph, ports) = Graph::record(stream.engine(), |recording| {
+                let (input, words) = recording.input([capacity.words()])?;
+                let rows = network.run(recording.stream(), &Batch::new(capacity, &words)?)?;
+                Ok((input, recording.output(&rows)?))
+            })?;
+            graphs.extend((capacity.tokens <= largest_graph).then_some(Recorded { capacity, graph, ports }));
+        }
+        Ok(Self { stream, network, graphs })
+    }
+
+    /// Whether the pieces would start at once, and cost the caller little.
+    pub fn is_free_for(&self, pieces: &[Piece]) -> bool {
+        let needed = Capacity::of(&Vec::from_iter(pieces.iter().map(|piece| &piece.sequences)));
+        self.graphs.iter().any(|recorded| recorded.capacity.holds(needed)) && self.stream.is_idle() == Ok(true)
+    }
+
+    /// Enqueues one batch. Awaiting the result gives each call its rows.
+    pub fn launch(&mut self, pieces: Vec<(Arc<Call>, Piece)>) -> Pending<()> {
+        let engine = self.stream.engine().clone();
+        Pending::start(&engine, || {
+            let (rows, mut next) = (self.run(&Vec::from_iter(pieces.iter().map(|(_, piece)| &piece.sequences)))?, 0);
+            let places: Vec<_> = pieces
+                .into_iter()
+                .map(|(call, Piece { first, sequences })| {
+                    let start = next;
+                    next += sequences.extents.len();
+                    (call, first, start..next, sequences.tokens.len())
+                })
+                .collect();
+            for (call, first, range, _) in places.iter().filter(|(call, ..)| !call.is_for_host) {
+                call.write(&self.stream, *first, &rows.slice(0, range.clone())?)?;
+            }
+            // A row's sum is enough to show that it is finite.
+            let rows = rows.slice(0, ..next)?;
+            let seen =
+                if places.iter().any(|(call, ..)| call.is_for_host) { rows } else { ops::sum(&self.stream, &rows, 1)? };
+            Ok(self.stream.download(&seen).then(move |values| {
+                let width = values.len() / next;
+                for (call, first, range, tokens) in places {
+                    call.receive(first, &values[range.start * width..range.end * width], width, tokens);
+                }
+                Ok(())
+            }))
+        })
+    }
+
+    fn run(&mut self, parts: &[&Sequences]) -> Result<Tensor<f32>> {
+        let (stream, needed) = (&self.stream, Capacity::of(parts));
+        if let Some(Recorded { capacity, graph, ports }) =
+            self.graphs.iter_mut().find(|recorded| recorded.capacity.holds(needed))
+        {
+            graph.write(stream, ports.0, &capacity.pack(parts))?;
+            graph.replay(stream)?;
+            return graph.output(stream, ports.1);
+        }
+        self.network.run(stream, &Batch::new(needed, &stream.upload(&needed.pack(parts), [needed.words()])?)?)
+    }
+}

@@ -1,0 +1,155 @@
+//! Model folders as they really come, and as they come broken.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use fastrand::Rng;
+use safetensors::tensor::{Dtype, TensorView};
+use serde_json::{Value, json};
+use warpline::embed::{Embedder, Options, Reranker};
+
+use super::{CLOSE, SMALL, Saved, sequences, texts_of};
+use crate::support::{Outcome, Target, assert_fails, cases};
+
+cases![
+    other_layouts_give_the_same_vectors,
+    what_is_not_supported_is_named,
+    damage_is_named,
+    a_classifier_scores_its_first_token
+];
+
+fn edit(saved: &Saved, name: &str, changes: Value) -> Outcome {
+    let path = saved.path().join(name);
+    let mut contents = fs::read(&path).map_or(json!({}), |bytes| serde_json::from_slice(&bytes).unwrap());
+    match changes {
+        Value::Object(changes) => contents.as_object_mut().unwrap().extend(changes),
+        whole => contents = whole,
+    }
+    fs::create_dir_all(path.parent().unwrap())?;
+    Ok(fs::write(path, contents.to_string())?)
+}
+
+fn modules(kinds: &[(&str, &str)]) -> Value {
+    kinds
+        .iter()
+        .map(|(kind, path)| json!({"type": format!("sentence_transformers.models.{kind}"), "path": path}))
+        .collect()
+}
+
+/// Shards of `f32` with a prefix and old names, in a subfolder, and JSON from a Windows editor.
+fn other_layouts_give_the_same_vectors(target: &Target) -> Outcome {
+    let saved = Saved::new(SMALL)?;
+    let (inner, mut index) = (saved.path().join("0_Transformer"), BTreeMap::new());
+    fs::create_dir(&inner)?;
+    for (i, (name, (shape, values))) in saved.model.tensors.iter().enumerate() {
+        let name = format!("bert.{}", name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"));
+        let (values, file) = (Vec::from_iter(values.iter().map(|x| x.to_f32())), format!("part-{i}.safetensors"));
+        let view = TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(&values))?;
+        fs::write(inner.join(&file), safetensors::serialize([(&name, view)], None)?)?;
+        index.insert(name, file);
+    }
+    fs::write(inner.join("model.safetensors.index.json"), json!({"weight_map": index}).to_string())?;
+    for name in ["config.json", "tokenizer.json"] {
+        fs::write(inner.join(name), format!("\u{feff}{}\r\n", fs::read_to_string(saved.path().join(name))?))?;
+    }
+    ["config.json", "tokenizer.json", "model.safetensors"]
+        .iter()
+        .try_for_each(|name| fs::remove_file(saved.path().join(name)))?;
+    edit(&saved, "modules.json", modules(&[("Transformer", "0_Transformer"), ("Pooling", "pool")]))?;
+    edit(&saved, "pool/config.json", json!({"pooling_mode": "mean"}))?;
+    edit(&saved, "0_Transformer/tokenizer_config.json", json!({"model_max_length": 1e30, "strip_accents": null}))?;
+
+    let (embedder, texts) = (saved.load(target, Options::new())?, sequences(&mut Rng::with_seed(132), [4, 30]));
+    saved.assert_embeds(&embedder.embed(texts_of(&texts)).wait()?.values, &texts, CLOSE);
+    assert_eq!(embedder.max_tokens(), super::random_model::POSITIONS);
+    Ok(())
+}
+
+fn what_is_not_supported_is_named(target: &Target) -> Outcome {
+    let changes = [
+        ("config.json", json!({"model_type": "t5"}), "t5"),
+        ("config.json", json!({"hidden_act": "swish"}), "swish"),
+        ("config.json", json!({"position_embedding_type": "alibi"}), "alibi"),
+        ("config.json", json!({"is_decoder": true}), "is_decoder"),
+        ("config.json", json!({"hidden_size": 256}), "size 128"),
+        ("tokenizer_config.json", json!({"truncation_side": "left"}), "left"),
+        ("modules.json", modules(&[("StaticEmbedding", "")]), "StaticEmbedding"),
+        ("modules.json", modules(&[("Transformer", ""), ("Pooling", "1"), ("LayerNorm", "2")]), "LayerNorm"),
+        ("modules.json", json!([{"type": "custom.Transformer", "path": ""}]), "custom.Transformer"),
+        ("1/config.json", json!({"pooling_mode": "attention"}), "attention"),
+        ("2/config.json", json!({"activation_function": "torch.nn.Mish"}), "Mish"),
+        ("2/config.json", json!({"use_residual": true}), "use_residual"),
+    ];
+    for (file, change, word) in changes {
+        let saved = Saved::new(SMALL)?;
+        edit(&saved, "modules.json", modules(&[("Transformer", ""), ("Pooling", "1"), ("Dense", "2")]))?;
+        ["1/config.json", "2/config.json"].iter().try_for_each(|name| edit(&saved, name, json!({})))?;
+        edit(&saved, file, change)?;
+        assert_fails!(Embedder::load(target.open()?, saved.path(), Options::new()), Unsupported, word, file);
+    }
+    let (saved, engine) = (Saved::new(SMALL)?, target.open()?);
+    assert_fails!(Reranker::load(engine, saved.path(), Options::new()), Unsupported, "no sequence classifier");
+    assert_fails!(Embedder::load(engine, saved.path(), Options::new().dtype(warpline::DType::I32)), Unsupported, "i32");
+    Ok(())
+}
+
+fn damage_is_named(target: &Target) -> Outcome {
+    let load = |saved: &Saved| Embedder::load(target.open().ok().unwrap(), saved.path(), Options::new());
+    for name in ["config.json", "tokenizer.json", "model.safetensors"] {
+        let saved = Saved::new(SMALL)?;
+        let (path, pointer) = (saved.path().join(name), b"version https://git-lfs.github.com/spec/v1\n");
+        let whole = fs::read(&path)?;
+        for (contents, word) in
+            [(&whole[..whole.len() - 9], name), (&[], name), (&[0xff; 64], name), (pointer, "git lfs pull")]
+        {
+            fs::write(&path, contents)?;
+            assert_fails!(load(&saved), InvalidInput, word);
+        }
+        fs::remove_file(&path)?;
+        assert_fails!(load(&saved), InvalidInput, name);
+    }
+    let changes = [
+        ("config.json", json!({"num_hidden_layers": 1_000_000}), "no tensor encoder.layer.2"),
+        ("config.json", json!({"vocab_size": 16_000_000}), "has shape [300, 64]"),
+        ("config.json", json!({"num_attention_heads": 0}), "zero"),
+        ("config.json", json!({"hidden_size": u64::MAX}), "out of range"),
+        ("sentence_bert_config.json", json!({"max_seq_length": 2}), "no room"),
+        ("config_sentence_transformers.json", json!({"default_prompt_name": "absent"}), "absent"),
+        ("modules.json", modules(&[("Transformer", "../elsewhere")]), "outside"),
+    ];
+    for (file, change, word) in changes {
+        let saved = Saved::new(SMALL)?;
+        edit(&saved, file, change)?;
+        assert_fails!(load(&saved), InvalidInput, word);
+    }
+    assert_fails!(Embedder::load(target.open()?, "no such folder", Options::new()), InvalidInput, "no such folder");
+    Ok(())
+}
+
+/// With a first layer of zeros, the score is known whatever the encoder gives.
+fn a_classifier_scores_its_first_token(target: &Target) -> Outcome {
+    for (is_mpnet, first, second) in
+        [(false, "pooler.dense", "classifier"), (true, "classifier.dense", "classifier.out_proj")]
+    {
+        let (mut saved, hidden) = (Saved::new(super::Shape { is_mpnet, ..SMALL })?, SMALL.hidden);
+        let layers = [
+            (first, "weight", vec![hidden, hidden], 0.0),
+            (first, "bias", vec![hidden], 0.5),
+            (second, "weight", vec![1, hidden], 0.03125),
+            (second, "bias", vec![1], -0.25),
+        ];
+        for (name, part, shape, value) in layers {
+            let values = vec![warpline::f16::from_f32(value); shape.iter().product()];
+            saved.model.tensors.insert(format!("{name}.{part}"), (shape, values));
+        }
+        saved.model.save(saved.path())?;
+        edit(&saved, "config.json", json!({"architectures": ["XForSequenceClassification"], "id2label": {"0": "a"}}))?;
+        let scores = Reranker::load(target.open()?, saved.path(), Options::new())?
+            .score("5", texts_of(&[vec![2, 9, 3]]))
+            .wait()?;
+        assert!((scores[0] - 1.0 / (1.0 + (0.25 - 2.0 * 0.5_f32.tanh()).exp())).abs() < 1e-5, "{scores:?}");
+        edit(&saved, "config.json", json!({"id2label": {"0": "a", "1": "b"}}))?;
+        assert_fails!(Reranker::load(target.open()?, saved.path(), Options::new()), Unsupported, "2 labels");
+    }
+    Ok(())
+}
