@@ -21,7 +21,7 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
   float2 own_terms;
   int turn = 0;
   // The terms arrive while the tile is multiplied.
-  const auto begin = [&](int column) { own_terms = __ldg(reinterpret_cast<const float2*>(args.terms + column) + thread); };
+  const auto begin = [&](int column) { own_terms = __ldcg(reinterpret_cast<const float2*>(args.terms + column) + thread); };
   multiply_tiles(args, shared, consumer, begin, [&](Sums& sums, int, int row, int column) {
     float2* terms = static_cast<float2*>(__cvta_shared_to_generic(shared.outgoing(consumer, turn ^= 1)));
     terms[thread] = own_terms;

@@ -117,7 +117,10 @@ def reranked() -> Case:
 
 
 def main() -> None:
-    parts = {"made with": f"sentence-transformers {sentence_transformers.__version__}", "texts": TEXTS}
+    parts: dict[str, object] = {
+        "made with": f"sentence-transformers {sentence_transformers.__version__}",
+        "texts": TEXTS,
+    }
     parts |= {"reranker": reranked(), **{name: embedded(case) for name, case in CASES.items()}}
     lines = (f"{json.dumps(name)}:{json.dumps(part, separators=(',', ':'))}" for name, part in parts.items())
     OUTPUT.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")

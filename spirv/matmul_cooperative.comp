@@ -84,34 +84,36 @@ vec4 logistic(vec4 x) { return 1 / (1 + exp(-x)); }
 // As cuda/include/activation.cuh has them.
 vec4 activate(vec4 x) {
   if (args.activation == RELU) return mix(x, vec4(0), lessThan(x, vec4(0)));
-  if (args.activation == SIGMOID) return logistic(x);
-  if (args.activation == TANH) return 2 * logistic(2 * x) - 1;
-  if (args.activation != GELU) return x;
+  const float gain = args.activation == TANH ? 2 : 1;
+  if (args.activation != GELU) return gain * logistic(gain * x) + (1 - gain);
   const vec4 t = min(x * x, 30);
   return x * logistic(x * (1.59565628 + t * (7.29375629e-2 + t * (-2.49710815e-4 + t * (-6.11645114e-5 + t * 2.2383102e-6)))));
 }
 
-void store_chunk(uint staged, uint batch, uint row, uint column) {
-  if (row >= args.m || column >= args.n) return;
-  vec4 low = uintBitsToFloat(slices[staged]), high = uintBitsToFloat(slices[staged + 1]);
-  if (args.has_bias != 0) {
-    const uvec4 chunk = bias[(args.bias_offset + column) / 8];
-    low += unpack(chunk.xy), high += unpack(chunk.zw);
+// A lane finishes the same eight columns of every ROW_STEPth row.
+const uint LANES_ACROSS = WARP_COLUMNS / 8, ROW_STEP = 32 / LANES_ACROSS, OWN_ROWS = 16 / ROW_STEP;
+uvec4 own_bias, own_residuals[OWN_ROWS];
+
+// All at once, ahead of their use: one by one, their latency is most of a short product's time.
+void fetch_residuals(uint batch, uint row, uint column) {
+  [[dont_flatten]] if (args.has_residual != 0) {
+    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
+      own_residuals[i] = residual[(args.residual_offset + (batch * args.m + min(row + i * ROW_STEP, args.m - 1)) * args.n + min(column, args.n - 1)) / 8];
+    }
   }
-  low = activate(low), high = activate(high);
-  if (args.has_residual != 0) {
-    const uvec4 chunk = residual[(args.residual_offset + (batch * args.m + row) * args.n + column) / 8];
-    low += unpack(chunk.xy), high += unpack(chunk.zw);
-  }
-  const uint at = args.c_offset + batch * args.c_batch + row * args.c_stride + column;
-  if (args.wide == 0) c[at / 8] = uvec4(pack(low), pack(high));
-  else c[at / 4] = floatBitsToUint(low), c[at / 4 + 1] = floatBitsToUint(high);
 }
 
-void store_rows(uint staged, uint batch, uint row, uint column) {
-  [[dont_unroll]] for (uint chunk = gl_SubgroupInvocationID; chunk < 2 * WARP_COLUMNS; chunk += 32) {
-    const uint down = chunk / (WARP_COLUMNS / 8), along = chunk % (WARP_COLUMNS / 8);
-    store_chunk(staged + down * STAGED_PITCH + 2 * along, batch, row + down, column + 8 * along);
+void store_rows(uint staged, uint batch, uint first_row, uint column) {
+  [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
+    const uint row = first_row + i * ROW_STEP, from = staged + i * ROW_STEP * STAGED_PITCH;
+    vec4 low = uintBitsToFloat(slices[from]) + unpack(own_bias.xy), high = uintBitsToFloat(slices[from + 1]) + unpack(own_bias.zw);
+    [[dont_flatten]] if (args.activation != 0) low = activate(low), high = activate(high);
+    if (args.has_residual != 0) low += unpack(own_residuals[i].xy), high += unpack(own_residuals[i].zw);
+    const uint at = args.c_offset + batch * args.c_batch + row * args.c_stride + column;
+    if (row < args.m && column < args.n) {
+      if (args.wide == 0) c[at / 8] = uvec4(pack(low), pack(high));
+      else c[at / 4] = floatBitsToUint(low), c[at / 4 + 1] = floatBitsToUint(high);
+    }
   }
 }
 
@@ -163,12 +165,18 @@ void main() {
   }
 
   // A subgroup's results leave 16 rows at a time, through shared memory.
-  const uint staged = gl_SubgroupID * 16 * STAGED_PITCH;
+  const uint staged = gl_SubgroupID * 16 * STAGED_PITCH, down = gl_SubgroupInvocationID / LANES_ACROSS, along = gl_SubgroupInvocationID % LANES_ACROSS;
+  const uint own_row = first_row + row + down, own_column = first_column + column + 8 * along;
+  // Adding -0 changes nothing, not even a sign.
+  own_bias = uvec4(0x80008000);
+  if (args.has_bias != 0) own_bias = bias[(args.bias_offset + min(own_column, args.n - 1)) / 8];
+  barrier();
 #define STAGE_SUMS(i, j) if (j < ACROSS) coopMatStore(sums##i##j, slices, staged + 4 * j, STAGED_PITCH, BY_ROWS);
 #define STORE_ROW(i) if (i < DOWN) { \
-    barrier(); \
+    fetch_residuals(batch, own_row + 16 * i, own_column); \
+    subgroupBarrier(); \
     FOUR(STAGE_SUMS, i) \
-    barrier(); \
-    store_rows(staged, batch, first_row + row + 16 * i, first_column + column); }
+    subgroupBarrier(); \
+    store_rows(staged + down * STAGED_PITCH + 2 * along, batch, own_row + 16 * i, own_column); }
   STORE_ROW(0) STORE_ROW(1) STORE_ROW(2) STORE_ROW(3)
 }

@@ -3,15 +3,17 @@
 import argparse
 import itertools
 import json
+import os
 import random
 import re
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-SIZE = 512 << 20
+SHRINK = int(os.environ.get("WARPLINE_BENCH_SHRINK", 0))
+SIZE = 512 << 20 >> SHRINK
 PART = 16 << 20
-PARAGRAPHS = 8192
+PARAGRAPHS = max(8192 >> SHRINK, 1)
 
 
 def installed(pattern: str) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-// Times CUB and the bare driver.
+// Times CUB and the bare driver, and probes the ceilings of memory and of f32 arithmetic.
 
 #include <cuda.h>
 
@@ -9,7 +9,8 @@
 
 #include "measure.cuh"
 
-constexpr long BURST = 256, LEN = 1 << 28;
+constexpr long BURST = 256;
+const long LEN = 1 << 28 >> SHRINK;
 
 template <class Step>
 double host_seconds(long count, Step step) {
@@ -38,6 +39,35 @@ __global__ void randomize(float* x, uint32_t* words) {
   x[i] = int(bits >> 32) / 2147483648.0f;
 }
 
+// Its store never happens, but keeps the loads.
+__global__ void read_all(const uint4* words, float* never) {
+  uint32_t bits = 0;
+  for (int i = 0; i < 4; i++) {
+    const uint4 four = words[(blockIdx.x * 4 + i) * blockDim.x + threadIdx.x];
+    bits |= four.x | four.y | four.z | four.w;
+  }
+  if (bits == 0) *never = 0;
+}
+
+constexpr int CHAINS = 16, LINKS = 4096;
+
+__global__ void multiply_add(float factor, float* never) {
+  float values[CHAINS], total = 0;
+  for (int i = 0; i < CHAINS; i++) values[i] = threadIdx.x + i;
+#pragma unroll 32
+  for (int link = 0; link < LINKS; link++) {
+    for (float& value : values) value = fmaf(value, factor, 1);
+  }
+  for (float value : values) total += value;
+  if (total == 0) *never = 0;
+}
+
+// A ceiling's cost is the time of one GB or one TFLOP.
+template <class Launch>
+void measure_ceiling(const char* workload, double amount, Launch launch) {
+  measure_on_device(workload, "a probe", [&] { return launch(), cudaGetLastError(); }, amount);
+}
+
 int main() {
   float *x, *y;
   uint32_t *keys, *sorted;
@@ -56,6 +86,8 @@ int main() {
   measure("launch and wait", "cuLaunchKernel and synchronize", [&](long count) { return host_seconds(count, [&] { launch(), wait(); }); });
 
   randomize<<<LEN / 256, 256, 0, stream>>>(x, keys);
+  measure_ceiling("ceiling memory", 4 * LEN / 1e9, [&] { read_all<<<LEN / 16 / 256, 256, 0, stream>>>((const uint4*)keys, y); });
+  measure_ceiling("ceiling f32", 2.0 * CHAINS * LINKS * (LEN / 64) / 1e12, [&] { multiply_add<<<LEN / 64 / 256, 256, 0, stream>>>(0.5f, y); });
   measure_cub("sum f32", [&](void* scratch, size_t& bytes) { return cub::DeviceReduce::Sum(scratch, bytes, x, y, int(LEN), stream); });
   measure_cub("prefix sum u32", [&](void* scratch, size_t& bytes) { return cub::DeviceScan::InclusiveSum(scratch, bytes, keys, sorted, int(LEN), stream); });
   measure_cub("sort u32 keys", [&](void* scratch, size_t& bytes) {

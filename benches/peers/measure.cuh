@@ -10,6 +10,7 @@
 
 constexpr int SAMPLES = 10;
 constexpr double WARM_UP = 0.1, MEASUREMENT = 0.3;
+const int SHRINK = getenv("WARPLINE_BENCH_SHRINK") ? atoi(getenv("WARPLINE_BENCH_SHRINK")) : 0;
 
 #define CHECK(call) \
   if (const int code = (call)) fprintf(stderr, "%s failed with %d\n", #call, code), exit(1)
@@ -18,7 +19,7 @@ cudaStream_t stream;
 
 // `time` gives the seconds that a number of iterations take.
 template <class Time>
-void measure(const char* workload, const char* peer, Time time) {
+void measure(const char* workload, const char* peer, Time time, double amount = 1) {
   time(1);
   long done = 0;
   double spent = 0;
@@ -27,19 +28,20 @@ void measure(const char* workload, const char* peer, Time time) {
   std::vector<double> samples(SAMPLES);
   for (double& sample : samples) sample = time(count) / count;
   std::sort(samples.begin(), samples.end());
-  printf("{\"workload\": \"%s\", \"peer\": \"%s\", \"cost\": %g}\n", workload, peer, samples[SAMPLES / 2]);
+  printf("{\"workload\": \"%s\", \"peer\": \"%s\", \"cost\": %g}\n", workload, peer, samples[SAMPLES / 2] / amount);
 }
 
-// By the device's clock. `step` enqueues on `stream`.
+// By the device's clock, over `amount`. `step` enqueues on `stream`.
 template <class Step>
-void measure_on_device(const char* workload, const char* peer, Step step) {
+void measure_on_device(const char* workload, const char* peer, Step step, double amount = 1) {
   cudaEvent_t start, end;
   CHECK(cudaEventCreate(&start) || cudaEventCreate(&end));
-  measure(workload, peer, [&](long count) {
+  const auto time = [&](long count) {
     float milliseconds;
     CHECK(step() || cudaEventRecord(start, stream));
     while (count--) CHECK(step());
     CHECK(cudaEventRecord(end, stream) || cudaEventSynchronize(end) || cudaEventElapsedTime(&milliseconds, start, end));
     return milliseconds / 1e3;
-  });
+  };
+  measure(workload, peer, time, amount);
 }

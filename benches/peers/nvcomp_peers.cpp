@@ -10,7 +10,8 @@
 
 #include "measure.cuh"
 
-constexpr size_t TOTAL = 512 << 20, TILE = 1 << 16, TILES = TOTAL / TILE;
+constexpr size_t TILE = 1 << 16;
+const size_t TOTAL = size_t(512 << 20) >> SHRINK, TILES = TOTAL / TILE;
 
 std::vector<void*> allocations;
 

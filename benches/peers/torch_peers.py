@@ -1,6 +1,7 @@
 """Times PyTorch, and through it cuBLAS and cuFFT, as `benches/suite` times ours. Prints a line of JSON each."""
 
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import torch
 
 SAMPLES, WARM_UP, MEASUREMENT = 10, 0.1, 0.3
 REPLAYED = 50
+SHRINK = int(os.environ.get("WARPLINE_BENCH_SHRINK", 0))
 Step = Callable[[], object]
 
 
@@ -32,7 +34,9 @@ def host_seconds(step: Step, count: int) -> float:
     return time.perf_counter() - start
 
 
-def measure(workload: str, peer: str, step: Step, clock: Callable[[Step, int], float] = device_seconds) -> None:
+def measure(
+    workload: str, peer: str, step: Step, clock: Callable[[Step, int], float] = device_seconds, amount: float = 1
+) -> None:
     clock(step, 1)
     count, done, spent = 1, 0, 0.0
     while spent < WARM_UP:
@@ -40,7 +44,7 @@ def measure(workload: str, peer: str, step: Step, clock: Callable[[Step, int], f
         done, count = done + count, count * 2
     count = int(MEASUREMENT / SAMPLES / (spent / done)) + 1
     seconds = statistics.median_high(clock(step, count) / count for _ in range(SAMPLES))
-    print(json.dumps({"workload": workload, "peer": peer, "cost": seconds}), flush=True)
+    print(json.dumps({"workload": workload, "peer": peer, "cost": seconds / amount}), flush=True)
 
 
 def uniform(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -48,7 +52,7 @@ def uniform(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
 
 
 def transfers() -> None:
-    device = uniform(1 << 26)
+    device = uniform(1 << 26 >> SHRINK)
     pageable = device.cpu()
     pinned = pageable.pin_memory()
     measure("upload from a slice", "PyTorch, pageable", lambda: device.copy_(pageable), host_seconds)
@@ -56,14 +60,24 @@ def transfers() -> None:
     measure("download to a host buffer", "PyTorch, pinned", lambda: pinned.copy_(device, True), host_seconds)
 
 
+def shrunk(side: int) -> int:
+    return max(side >> -(-SHRINK // 3), 16) | side & 1
+
+
+def tensor_ceiling() -> None:
+    """Zeros draw little power, so the clock stays at its highest."""
+    zeros = torch.zeros([shrunk(8192)] * 2, dtype=torch.bfloat16, device="cuda")
+    measure("ceiling tensor", "cuBLAS on zeros", lambda: zeros @ zeros.T, amount=2 * len(zeros) ** 3 / 1e12)
+
+
 def product(name: str, m: int, n: int, k: int) -> None:
     dtype = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}[name]
-    a, b = uniform(m, k, dtype=dtype), uniform(n, k, dtype=dtype)
+    a, b = uniform(shrunk(m), shrunk(k), dtype=dtype), uniform(shrunk(n), shrunk(k), dtype=dtype)
     measure(f"matmul {name} {m}x{n}x{k}", "cuBLAS", lambda: a @ b.T)
 
 
 def replayed_product(m: int, n: int, k: int) -> None:
-    a, b = uniform(m, k, dtype=torch.float16), uniform(n, k, dtype=torch.float16)
+    a, b = uniform(shrunk(m), shrunk(k), dtype=torch.float16), uniform(shrunk(n), shrunk(k), dtype=torch.float16)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(REPLAYED):
@@ -82,17 +96,17 @@ def compiled(workload: str, function: Callable[..., object], *inputs: torch.Tens
 
 
 def arrays() -> None:
-    x, y = uniform(1 << 14, 1 << 14), uniform(1 << 14, 1 << 14)
+    x, y = uniform(1 << 14 >> SHRINK, 1 << 14), uniform(1 << 14 >> SHRINK, 1 << 14)
     compiled("map f32", lambda x, y: torch.relu(x * y + x) * 0.5, x, y)
     compiled("transpose f32", lambda x: x.T.contiguous(), x)
     measure("top 100 f32", "PyTorch", lambda: x.view(256, -1).topk(100))
-    rows, (weight, bias) = uniform(65536, 4096, dtype=torch.float16), uniform(2, 4096, dtype=torch.float16)
+    rows, (weight, bias) = uniform(65536 >> SHRINK, 4096, dtype=torch.float16), uniform(2, 4096, dtype=torch.float16)
     compiled("softmax f16", lambda x: torch.softmax(x, -1), rows)
     compiled("layer norm f16", lambda x, w, b: torch.nn.functional.layer_norm(x, (4096,), w, b), rows, weight, bias)
 
 
 def nearest(workload: str, count: int) -> None:
-    queries, data = uniform(count, 384, dtype=torch.float16), uniform(1 << 20, 384, dtype=torch.float16)
+    queries, data = uniform(count, 384, dtype=torch.float16), uniform(1 << 20 >> SHRINK, 384, dtype=torch.float16)
     measure(workload, "PyTorch matmul and top-k", lambda: (queries @ data.T).topk(10))
 
 
@@ -101,9 +115,9 @@ def noise(lines: int, length: int) -> torch.Tensor:
 
 
 def transforms() -> None:
-    points = 1 << 26
+    points = 1 << 26 >> SHRINK
     for length in [256, 1000, 1024, 4096, 4099, 16384, 1 << 20, 1 << 24, 64, 2048, 3000, 8192, 65536]:
-        measure(f"fft {length}", "cuFFT", partial(torch.fft.fft, noise(points // length, length)))
+        measure(f"fft {length}", "cuFFT", partial(torch.fft.fft, noise(max(points // length, 1), min(length, points))))
     measure("rfft 4096", "cuFFT", partial(torch.fft.rfft, uniform(points // 4096, 4096)))
 
     spectrum = torch.zeros(points, dtype=torch.complex64, device="cuda")
@@ -115,6 +129,7 @@ def transforms() -> None:
 def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     transfers()
+    tensor_ceiling()
     for name, side in [("f16", 4096), ("f16", 8192), ("bf16", 4096), ("f32", 4096)]:
         product(name, side, side, side)
     for shape in [(32768, 1536, 384), (32768, 768, 3072), (4095, 4097, 4093)]:

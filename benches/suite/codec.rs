@@ -11,7 +11,6 @@ use warpline::{Result, Stream, Tensor};
 
 use crate::harness::{Amount, Suite, record};
 
-const BYTES: usize = 512 << 20;
 /// What a host thread takes at a time.
 const PART_BYTES: usize = 64 * TILE_BYTES;
 
@@ -20,36 +19,38 @@ pub fn run(suite: &mut Suite) -> Result<()> {
         eprintln!("skipped the codecs: WARPLINE_CORPUS is not set");
         return Ok(());
     };
-    for kind in ["source", "binary", "noise"] {
+    let len = fs::metadata(folder.join("source")).expect("WARPLINE_CORPUS").len() as usize;
+    for kind in ["source", "binary", "noise"].into_iter().take(if suite.is_brief { 1 } else { 3 }) {
         for (name, codec) in [("gdeflate", Codec::GDeflate), ("lz4", Codec::Lz4)] {
             let mut checked = None;
             let mut prepare =
                 |stream: &Stream| checked.get_or_insert_with(|| round_trip(stream, codec, &folder.join(kind))).clone();
-            suite.on_device(&format!("{name} compress {kind}"), Amount::Bytes(BYTES), |stream| {
+            suite.on_device(&format!("{name} compress {kind}"), Amount::Bytes(len), |stream| {
                 let (plain, packed) = prepare(stream)?;
                 record(
                     stream,
                     &format!("{name} size {kind}"),
                     "times less",
-                    Some(BYTES as f64),
+                    Some(len as f64),
                     packed.bytes.len() as f64,
+                    0.0,
                 );
                 Ok(move |stream: &Stream| codec::compress(stream, codec, &plain).wait())
             })?;
-            suite.on_device(&format!("{name} decompress {kind}"), Amount::Bytes(BYTES), |stream| {
-                let (packed, mut plain) = (prepare(stream)?.1, stream.empty::<u8>([BYTES])?);
+            suite.on_device(&format!("{name} decompress {kind}"), Amount::Bytes(len), |stream| {
+                let (packed, mut plain) = (prepare(stream)?.1, stream.empty::<u8>([len])?);
                 Ok(move |stream: &Stream| {
                     Ok(codec::decompress(stream, codec, &packed.bytes, &packed.chunks, &mut plain))
                 })
             })?;
         }
     }
-    files(suite, &folder)
+    if suite.is_brief { Ok(()) } else { files(suite, &folder, len) }
 }
 
 fn round_trip(stream: &Stream, codec: Codec, path: &Path) -> Result<(Tensor<u8>, Compressed)> {
     let bytes = fs::read(path).expect("WARPLINE_CORPUS");
-    let (plain, mut back) = (stream.upload(&bytes, [BYTES])?, stream.zeros::<u8>([BYTES])?);
+    let (plain, mut back) = (stream.upload(&bytes, [bytes.len()])?, stream.zeros::<u8>([bytes.len()])?);
     let packed = codec::compress(stream, codec, &plain).wait()?;
     codec::decompress(stream, codec, &packed.bytes, &packed.chunks, &mut back).wait()?;
     assert!(stream.download(&back).wait()? == bytes);
@@ -59,7 +60,7 @@ fn round_trip(stream: &Stream, codec: Codec, path: &Path) -> Result<(Tensor<u8>,
 type Convert<'a> = &'a dyn Fn(File, File) -> io::Result<()>;
 
 /// Through the page cache, by the host's clock.
-fn files(suite: &mut Suite, folder: &Path) -> Result<()> {
+fn files(suite: &mut Suite, folder: &Path, len: usize) -> Result<()> {
     let engine = &suite.stream.engine().clone();
     let compress: Convert = &|input, output| {
         let mut encoder = Encoder::new(engine, Format::Lz4, output)?;
@@ -81,7 +82,7 @@ fn files(suite: &mut Suite, folder: &Path) -> Result<()> {
     {
         for (verb, how, from, to) in [("compress", pack, "source", "packed"), ("decompress", unpack, "packed", "back")]
         {
-            suite.timed(&format!("lz4 {verb} file to file{suffix}"), Amount::Bytes(BYTES), |_| {
+            suite.timed(&format!("lz4 {verb} file to file{suffix}"), Amount::Bytes(len), |_| {
                 convert(pack, "source", "packed");
                 convert(unpack, "packed", "back");
                 assert!(fs::read(folder.join("back")).ok() == fs::read(folder.join("source")).ok());

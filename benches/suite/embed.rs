@@ -13,19 +13,22 @@ use warpline::{Result, Stream};
 use crate::harness::{Amount, Suite, sample};
 use random_model::{RandomModel, Shape, relative_error};
 
-const MINILM: Shape = Shape { words: 30_522, layers: 6, hidden: 384, heads: 12, intermediate: 1536, is_mpnet: false };
-const BERT_BASE: Shape = Shape { layers: 12, hidden: 768, intermediate: 3072, ..MINILM };
+pub const MINILM: Shape =
+    Shape { words: 30_522, layers: 6, hidden: 384, heads: 12, intermediate: 1536, is_mpnet: false };
+pub const BERT_BASE: Shape = Shape { layers: 12, hidden: 768, intermediate: 3072, ..MINILM };
 /// A cosine of 0.9999.
 const TOLERANCE: f64 = 0.014;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
     for (name, shape) in [("minilm", MINILM), ("bert-base", BERT_BASE)] {
         let mut loaded = None;
-        for (count, len) in [(256, 128), (1, 16), (1, 128), (8, 128)] {
+        for (full_count, full_len) in [(256_usize, 128), (1, 16)] {
+            let tokens = ((full_count * full_len) >> suite.shrink).max(16);
+            let (count, len) = (tokens.div_ceil(full_len), tokens.min(full_len));
             // A second call keeps the device busy while the host finishes the first.
             let (amount, depth) =
-                if count == 256 { (Amount::Items(count, "texts/s"), 2) } else { (Amount::Latency, 1) };
-            suite.timed(&format!("embed {name} {count}x{len}"), amount, |stream| {
+                if full_count > 1 { (Amount::Items(count, "texts/s"), 2) } else { (Amount::Latency, 1) };
+            suite.timed(&format!("embed {name} {full_count}x{full_len}"), amount, |stream| {
                 let embedder = loaded.take().map_or_else(|| random_embedder(stream, shape), Ok)?;
                 let (embedder, texts) =
                     (loaded.insert(embedder).clone(), Vec::from_iter((0..count).map(|_| random_ids(len))));
@@ -37,12 +40,12 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     paragraphs(suite)
 }
 
-fn random_ids(len: usize) -> Vec<u32> {
+pub fn random_ids(len: usize) -> Vec<u32> {
     (0..len).map(|_| fastrand::u32(..MINILM.words as u32)).collect()
 }
 
 /// It has been checked against the host.
-fn random_embedder(stream: &Stream, shape: Shape) -> Result<Embedder> {
+pub fn random_embedder(stream: &Stream, shape: Shape) -> Result<Embedder> {
     let (model, folder) = (RandomModel::new(shape, &mut fastrand::Rng::new()), tempfile::tempdir().expect("a folder"));
     model.save(folder.path()).expect("a folder");
     let (embedder, ids) = (Embedder::load(stream.engine(), &folder, Options::new())?, random_ids(5));
@@ -92,6 +95,9 @@ fn paragraphs(suite: &mut Suite) -> Result<()> {
         check(&embedder, input.clone(), |i| Input::texts([&texts[i]]))?;
         Ok(move |_: &Stream, calls| time(&embedder, &input, calls, 1))
     })?;
+    if suite.is_brief {
+        return Ok(());
+    }
     suite.timed("tokenize paragraphs, one thread", Amount::Items(texts.len(), "texts/s"), |stream| {
         let (embedder, texts) = (Embedder::load(stream.engine(), &folder, Options::new())?, &texts);
         Ok(move |_: &Stream, count| {

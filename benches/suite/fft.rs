@@ -14,25 +14,31 @@ const POINTS: usize = 1 << 26;
 const TONES: usize = 1000;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
-    for len in [256, 1000, 1024, 4096, 4099, 16_384, 1 << 20, 1 << 24, 64, 2048, 3000, 8192, 65_536] {
-        let lines = POINTS / len;
-        suite.on_device(&format!("fft {len}"), Amount::Bytes(16 * lines * len), |stream| {
+    let (points, others) =
+        (POINTS >> suite.shrink, if suite.is_brief { &[][..] } else { &[64, 2048, 3000, 8192, 65_536] });
+    for &full in [256, 1000, 1024, 4096, 4099, 16_384, 1 << 20, 1 << 24].iter().chain(others) {
+        let len = points.min(full);
+        let lines = points / len;
+        suite.on_device(&format!("fft {full}"), Amount::Bytes(16 * lines * len), |stream| {
             let x = noise(stream, lines, len)?;
             check(stream, &x, &fft::fft(stream, &x, -1)?)?;
             Ok(move |stream: &Stream| fft::fft(stream, &x, -1))
         })?;
     }
-    suite.on_device("rfft 4096", Amount::Bytes(POINTS / 4096 * (4 * 4096 + 8 * 2049)), |stream| {
-        let x = random::<f32>(stream, &[POINTS / 4096, 4096])?;
+    suite.on_device("rfft 4096", Amount::Bytes(points / 4096 * (4 * 4096 + 8 * 2049)), |stream| {
+        let x = random::<f32>(stream, &[points / 4096, 4096])?;
         check(stream, &ops::map(stream, &x, |x| x.cast())?, &fft::rfft(stream, &x, -1)?)?;
         Ok(move |stream: &Stream| fft::rfft(stream, &x, -1))
     })?;
 
-    sparse(suite, "sparse 2^26", Method::Auto, POINTS, TONES)?;
+    sparse(suite, "sparse 2^26", Method::Auto, POINTS)?;
+    if suite.is_brief {
+        return Ok(());
+    }
     // These show the length from which the sublinear method pays.
     for method in [Method::Dense, Method::Sublinear] {
         for power in [20, 22, 24, 26] {
-            sparse(suite, &format!("sparse 2^{power}, {method}"), method, 1 << power, TONES)?;
+            sparse(suite, &format!("sparse 2^{power}, {method}"), method, 1 << power)?;
         }
     }
     Ok(())
@@ -57,7 +63,9 @@ fn check(stream: &Stream, x: &Tensor<C32>, spectra: &Tensor<C32>) -> Result<()> 
 
 /// Equal tones, 20 dB over the noise in all, every one of which must be found. The clock is the
 /// host's, and runs until it has the result.
-fn sparse(suite: &mut Suite, name: &str, method: Method, len: usize, tones: usize) -> Result<()> {
+fn sparse(suite: &mut Suite, name: &str, method: Method, full: usize) -> Result<()> {
+    let len = full >> suite.shrink;
+    let tones = TONES.min(len / 128);
     suite.timed(name, Amount::Latency, |stream| {
         let mut planted = std::collections::BTreeSet::new();
         while planted.len() < tones {

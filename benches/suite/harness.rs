@@ -30,13 +30,20 @@ pub enum Amount {
 pub struct Suite {
     criterion: Criterion,
     pub stream: Stream,
+    /// How many times each size is halved, to fit a small device.
+    pub shrink: u32,
+    /// Whether only the workloads that have a target run.
+    pub is_brief: bool,
 }
 
 impl Suite {
     pub fn new() -> Result<Self> {
         let criterion = Criterion::default().sample_size(SAMPLES).warm_up_time(WARM_UP).measurement_time(MEASUREMENT);
         let criterion = criterion.nresamples(2000).configure_from_args();
-        Ok(Self { criterion, stream: Engine::builder().build()?.stream()?.named("bench") })
+        let shrink =
+            std::env::var("WARPLINE_BENCH_SHRINK").map_or(0, |text| text.parse().expect("WARPLINE_BENCH_SHRINK"));
+        let is_brief = std::env::var_os("WARPLINE_BENCH_BRIEF").is_some();
+        Ok(Self { criterion, stream: Engine::builder().build()?.stream()?.named("bench"), shrink, is_brief })
     }
 
     /// Times a workload by the device's clock. `prepare` runs only if the workload is selected; it
@@ -70,7 +77,14 @@ impl Suite {
         let (stream, info) = (&self.stream, self.stream.engine().info());
         let tier = info.capabilities.tier.map(|tier| tier.to_string());
         let (mut prepare, mut time, mut samples) = (Some(prepare), None, Vec::new());
-        let mut group = self.criterion.benchmark_group(format!("{}{}", info.backend, tier.as_deref().unwrap_or("")));
+        // Criterion keeps a baseline for each group, and reads only the first 64 bytes of its name.
+        let size = if self.shrink > 0 { format!(" 1 in {}", 1 << self.shrink) } else { String::new() };
+        let mut group = self.criterion.benchmark_group(format!(
+            "{}{}{size} {}",
+            info.backend,
+            tier.unwrap_or_default(),
+            info.device
+        ));
         group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
             let time = time.get_or_insert_with(|| prepare.take().unwrap()(stream).expect(name));
             bencher.iter_custom(|count| {
@@ -102,18 +116,20 @@ impl Suite {
                 Amount::Items(count, unit) => (unit, Some(count as f64)),
                 Amount::Latency => ("µs", None),
             };
-            record(stream, name, unit, amount, measured[SAMPLES / 2]);
+            let median = measured[SAMPLES / 2];
+            record(stream, name, unit, amount, median, (measured[SAMPLES * 3 / 4] - measured[SAMPLES / 4]) / median);
         }
         stream.engine().trim(warpline::BufferLocation::Device)
     }
 }
 
-/// Adds a row for `benches/report.py`. Its figure is `amount` over `cost`: seconds, or compressed bytes.
-pub fn record(stream: &Stream, name: &str, unit: &str, amount: Option<f64>, cost: f64) {
+/// Adds a row. Its figure is `amount` over `cost`, which is seconds or compressed bytes. `noise` is the
+/// range of the middle half of the samples, as a share of their median.
+pub fn record(stream: &Stream, name: &str, unit: &str, amount: Option<f64>, cost: f64, noise: f64) {
     let (Some(path), info) = (std::env::var_os("WARPLINE_BENCH_OUT"), stream.engine().info()) else { return };
     let row = json!({
         "workload": name, "backend": info.backend.to_string(), "device": info.device,
-        "tier": info.capabilities.tier.map(|tier| tier.to_string()), "cost": cost, "unit": unit, "amount": amount,
+        "tier": info.capabilities.tier.map(|tier| tier.to_string()), "cost": cost, "unit": unit, "amount": amount, "noise": noise,
     });
     let mut file = OpenOptions::new().create(true).append(true).open(path).expect("WARPLINE_BENCH_OUT");
     writeln!(file, "{row}").expect("WARPLINE_BENCH_OUT");

@@ -1,9 +1,15 @@
 //! The benchmarks. Each goes through the public API on random data, and has its result checked.
 //!
-//! `WARPLINE_BACKEND` and `WARPLINE_MAX_TIER` choose what runs. With `WARPLINE_BENCH_OUT`, each
-//! workload adds a line of JSON to that file, for `benches/report.py`. The codecs and the paragraphs
-//! run only where `WARPLINE_CORPUS` names a folder that `benches/peers/corpus.py` has filled. With
-//! `WARPLINE_BENCH_TRACES`, each workload also leaves a profile in that folder.
+//! `scripts/bench` runs them beside the peers. It sets `WARPLINE_BACKEND`, `WARPLINE_MAX_TIER`, and:
+//!
+//! | Variable | Means |
+//! |---|---|
+//! | `WARPLINE_BENCH_OUT` | Each workload adds a line of JSON to this file |
+//! | `WARPLINE_BENCH_SHRINK` | Each workload's size is halved this many times |
+//! | `WARPLINE_BENCH_BRIEF` | Only the workloads that have a target run |
+//! | `WARPLINE_CORPUS` | The folder that `corpus.py` filled, without which the codecs and paragraphs are skipped |
+//! | `WARPLINE_BENCH_SWEEP` | Families with one of these words, between commas, are swept, and nothing else runs |
+//! | `WARPLINE_BENCH_TRACES` | Each workload also leaves a profile in this folder |
 
 mod arrays;
 mod codec;
@@ -13,12 +19,16 @@ mod harness;
 mod matmul;
 mod runtime;
 mod search;
+mod sweep;
 
 fn main() -> warpline::Result<()> {
     if std::env::var_os(runtime::FIRST_PRODUCT).is_some() {
         return runtime::first_product();
     }
     let mut suite = harness::Suite::new()?;
+    if let Ok(filters) = std::env::var("WARPLINE_BENCH_SWEEP") {
+        return sweep::run(suite.stream, &filters);
+    }
     runtime::run(&mut suite)?;
     arrays::run(&mut suite)?;
     search::run(&mut suite)?;

@@ -32,15 +32,23 @@ fn operands<T: Element + Into<f64>>(stream: &Stream, [m, n, k]: [usize; 3]) -> R
     Ok([a, b.t()])
 }
 
-fn product<T: Element + Into<f64>>(suite: &mut Suite, [m, n, k]: [usize; 3]) -> Result<()> {
-    suite.on_device(&format!("matmul {} {m}x{n}x{k}", T::DTYPE), Amount::Flops(2 * m * n * k), |stream| {
+/// The workload's name, and the shape that runs. Odd sides stay odd.
+fn describe<T: Element>(suite: &Suite, [m, n, k]: [usize; 3]) -> (String, [usize; 3]) {
+    let shrunk = |side: usize| (side >> suite.shrink.div_ceil(3)).max(16) | (side & 1);
+    (format!("matmul {} {m}x{n}x{k}", T::DTYPE), [m, n, k].map(shrunk))
+}
+
+fn product<T: Element + Into<f64>>(suite: &mut Suite, shape: [usize; 3]) -> Result<()> {
+    let (name, [m, n, k]) = describe::<T>(suite, shape);
+    suite.on_device(&name, Amount::Flops(2 * m * n * k), |stream| {
         let [a, b] = operands::<T>(stream, [m, n, k])?;
         Ok(move |stream: &Stream| ops::matmul(stream, &a, &b))
     })
 }
 
-fn replayed(suite: &mut Suite, [m, n, k]: [usize; 3]) -> Result<()> {
-    suite.timed(&format!("matmul f16 {m}x{n}x{k}"), Amount::Flops(2 * m * n * k), |stream| {
+fn replayed(suite: &mut Suite, shape: [usize; 3]) -> Result<()> {
+    let (name, [m, n, k]) = describe::<f16>(suite, shape);
+    suite.timed(&name, Amount::Flops(2 * m * n * k), |stream| {
         let [a, b] = operands::<f16>(stream, [m, n, k])?;
         let record = |on: &Stream| (0..REPLAYED).try_for_each(|_| ops::matmul(on, &a, &b).map(drop));
         let (mut graph, ()) = Graph::record(stream.engine(), |recording| record(recording.stream()))?;

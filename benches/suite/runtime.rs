@@ -60,7 +60,8 @@ pub fn run(suite: &mut Suite) -> Result<()> {
 }
 
 fn transfers(suite: &mut Suite) -> Result<()> {
-    let (amount, len) = (Amount::Bytes(TRANSFER_BYTES), TRANSFER_BYTES / 4);
+    let bytes = TRANSFER_BYTES >> suite.shrink;
+    let (amount, len) = (Amount::Bytes(bytes), bytes / 4);
     suite.timed("upload from a slice", amount, |stream| {
         let values = stream.download(&random::<f32>(stream, &[len])?).wait()?;
         let x = stream.upload(&values, [len])?;

@@ -7,10 +7,12 @@
 //@ args qkv: &[T], tiles: &[u32], bias: &[f32], y: &mut [T], count: u32, heads: u32, scale: f32, has_bias: u32
 //@ variant T = f16 bf16
 //@ variant SIZE = 32 64
+//@ variant RESIDENT = 4 6 8
 //@ threads 128
-//@ tiers 75 80
+//@ tiers 75 80 90a
 
 #include "../include/mma.cuh"
+#include "../include/overlap.cuh"
 #include "include/attention.cuh"
 
 // One chunk of padding a row clears the bank conflicts.
@@ -40,10 +42,14 @@ __device__ inline float power_of_two(float x) {
   return x;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, SIZE == 32 ? 5 : 4) KERNEL(const Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) KERNEL(const Args args) {
   __shared__ Rows queries, keys[2], values[2];
-  const uint32_t head = blockIdx.x % args.heads, width = args.heads * SIZE, stride = 3 * width;
-  const Span text = load_span(args.tiles, blockIdx.x / args.heads);
+  admit_next_kernel();
+  // Backwards, so that it starts on what the product before it left in L2.
+  const uint32_t block = gridDim.x - 1 - blockIdx.x, head = block % args.heads, width = args.heads * SIZE, stride = 3 * width;
+  // No kernel writes the tiles.
+  const Span text = load_span(args.tiles, block / args.heads);
+  wait_for_earlier_kernels();
   if (text.len == 0) return;
   const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * 16, len = text.len, first_query = text.from + first_row;
   const T* own = args.qkv + uint64_t(text.start) * stride + head * SIZE;

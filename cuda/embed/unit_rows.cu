@@ -2,11 +2,14 @@
 //
 //@ args x: &[f32], y: &mut [f32], rows: u32, len: u32
 //@ threads 128
+//@ tiers 50 90a
 
 #include "../include/lanes.cuh"
+#include "../include/overlap.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   __shared__ float partials[THREADS / 32];
+  wait_for_earlier_kernels();
   const float* x = args.x + uint64_t(blockIdx.x) * args.len;
   float total = 0;
   for (uint32_t i = threadIdx.x; i < args.len; i += THREADS) total = fmaf(x[i], x[i], total);

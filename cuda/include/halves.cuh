@@ -19,3 +19,10 @@ __device__ inline uint32_t pack_halves(float low, float high) {
 #endif
   return packed;
 }
+
+__device__ inline float2 unpack_halves(uint32_t packed) {
+  if constexpr (BFLOAT) return {__uint_as_float(packed << 16), __uint_as_float(packed & 0xffff0000)};
+  Packet<T, 2> pair;
+  memcpy(&pair, &packed, 4);
+  return {float(pair.items[0]), float(pair.items[1])};
+}

@@ -17,6 +17,10 @@ __device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive;\nb
 // Synchronises the 128 threads that use barrier `id`; 0 belongs to __syncthreads.
 __device__ inline void warpgroup_sync(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id) : "memory"); }
 
+// One warpgroup waits at barrier `id` until another has arrived there.
+__device__ inline void warpgroups_sync(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id) : "memory"); }
+__device__ inline void warpgroups_arrive(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id) : "memory"); }
+
 // Makes this thread's shared-memory writes visible to TMA and the tensor cores.
 __device__ inline void fence_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -52,6 +56,16 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
       "DONE: }" ::"r"(barrier), "r"(parity) : "memory");
 }
 
+// A place in a ring of stages, and the parity of its barriers' phase.
+template <int STAGES>
+struct Ring {
+  int stage = 0;
+  uint32_t parity = 0;
+  __device__ void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
 __device__ inline void prefetch_descriptor(const Tiles& tiles) { asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory"); }
 
 // Loads a tile to the same address in each of the cluster's first BLOCKS blocks, or just in this one.
@@ -65,6 +79,11 @@ __device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, 
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
         ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(uint16_t((1 << BLOCKS) - 1)) : "memory");
   }
+}
+
+// Brings a tile as far as L2.
+__device__ inline void tile_prefetch(const Tiles& tiles, int column, int row, int batch) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&tiles), "r"(column), "r"(row), "r"(batch) : "memory");
 }
 
 __device__ inline void tile_store(const Tiles& tiles, int column, int row, int batch, uint32_t from) {
@@ -81,4 +100,8 @@ __device__ void wait_for_store_reads() {
 // Stores four 8 x 8 matrices of halves. Each lane gives the address of one row.
 __device__ inline void store_matrices(uint32_t row, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+}
+
+__device__ inline void load_matrices(uint32_t (&to)[4], uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
 }

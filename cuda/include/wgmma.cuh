@@ -59,6 +59,8 @@ __device__ void wgmma(float (&sums)[COUNT], uint64_t a, uint64_t b, bool keep) {
     WGMMA(64, WGMMA_NAMES_0, "%34", "%32, %33, keep, 1, 1, %35, %36", WGMMA_32(0));
   } else if constexpr (COUNT == 64) {
     WGMMA(128, WGMMA_NAMES_0 ", " WGMMA_NAMES_1, "%66", "%64, %65, keep, 1, 1, %67, %68", WGMMA_32(0), WGMMA_32(32));
+  } else if constexpr (COUNT == 96) {
+    WGMMA(192, WGMMA_NAMES_0 ", " WGMMA_NAMES_1 ", " WGMMA_NAMES_2, "%98", "%96, %97, keep, 1, 1, %99, %100", WGMMA_32(0), WGMMA_32(32), WGMMA_32(64));
   } else {
     static_assert(COUNT == 128);
     WGMMA(256, WGMMA_NAMES_0 ", " WGMMA_NAMES_1 ", " WGMMA_NAMES_2 ", " WGMMA_NAMES_3, "%130", "%128, %129, keep, 1, 1, %131, %132",

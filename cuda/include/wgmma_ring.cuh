@@ -7,6 +7,7 @@
 #pragma once
 
 #include "hopper.cuh"
+#include "overlap.cuh"
 #include "wgmma.cuh"
 
 constexpr int CONSUMERS = 2;
@@ -27,14 +28,6 @@ struct Shared {
   __device__ uint32_t empty(int stage) const { return full(STAGES + stage); }
 };
 
-struct Ring {
-  int stage = 0;
-  uint32_t parity = 0;
-  __device__ void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
-};
-
 // Calls body(batch, row, column) for each of this block's tiles.
 template <class Body>
 __device__ void for_each_tile(const Args& args, Body body) {
@@ -52,7 +45,7 @@ __device__ void for_each_tile(const Args& args, Body body) {
 }
 
 __device__ void produce(const Args& args, Shared shared) {
-  Ring ring;
+  Ring<STAGES> ring;
   for_each_tile(args, [&](int batch, int row, int column) {
     for (int k = 0; k < args.k_steps * SLAB; k += SLAB, ring.advance()) {
       const uint32_t full = shared.full(ring.stage);
@@ -84,7 +77,7 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
     if (CLUSTER == 1 && thread == 0) barrier_arrive(shared.empty(stage));
     if (CLUSTER > 1 && thread < CLUSTER) barrier_arrive_in(shared.empty(stage), thread);
   };
-  Ring ring;
+  Ring<STAGES> ring;
   Sums sums;
   for_each_tile(args, [&](int batch, int row, int column) {
     if (row + consumer * SLAB >= args.m) {
@@ -124,6 +117,7 @@ __device__ void run_block(const Args& args, Consume consume) {
   extern __shared__ uint8_t memory[];
   // The swizzle repeats every 1024 bytes of address.
   const Shared shared{(shared_address(memory) + 1023) & ~1023u};
+  admit_next_kernel();
   if (threadIdx.x == 0) {
     prefetch_descriptor(args.a);
     prefetch_descriptor(args.b);
@@ -135,6 +129,7 @@ __device__ void run_block(const Args& args, Consume consume) {
   }
   if (CLUSTER > 1) cluster_sync();
   else __syncthreads();
+  wait_for_earlier_kernels();
 
   // The shuffle tells the compiler that the role is the same across a warp.
   const int role = __shfl_sync(~0u, threadIdx.x / 128, 0);

@@ -199,6 +199,14 @@ impl Graph {
         stream.copy(&self.outputs[output.index]).map(Tensor::cast)
     }
 
+    /// As `output`, for reads that are all enqueued before the next replay. It is a copy only if a
+    /// download would fetch it later, in chunks.
+    #[cfg(feature = "embed")]
+    pub(crate) fn lend_output<T: Element>(&self, stream: &Stream, output: GraphOutput<T>) -> Result<Tensor<T>> {
+        let own = &self.outputs[output.index];
+        if own.bytes() <= stream.chunk_bytes() { Ok(own.clone().cast()) } else { self.output(stream, output) }
+    }
+
     fn check(&self, stream: &Stream, graph: u64) -> Result<()> {
         require!(graph == self.id, "that input or output belongs to another graph");
         require!(stream.engine().is(&self.engine), "the graph belongs to another engine");

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::ptr;
 use std::sync::OnceLock;
 
+use super::overlap::Overlap;
 use super::sys::functions::Driver;
 use super::sys::types::CUresult;
 
@@ -15,6 +16,7 @@ const LIBRARIES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcud
 
 pub struct Loaded {
     pub api: Driver,
+    pub overlap: Overlap,
     /// Such as `CUDA 13.0`.
     pub version: String,
 }
@@ -29,6 +31,8 @@ fn start() -> Result<Loaded, String> {
     // SAFETY: a library of this name is NVIDIA's driver, whose initialisers are sound to run.
     let library = LIBRARIES.iter().find_map(|name| unsafe { libloading::Library::new(name) }.ok());
     let library = library.ok_or_else(|| format!("cannot load {}; {NEEDED}", LIBRARIES[0]))?;
+    // SAFETY: the two are kept together, and a driver that starts is never unloaded.
+    let overlap = unsafe { Overlap::find(&library) };
     // SAFETY: the binding was generated from the driver's own header.
     let api = unsafe { Driver::from_library(library) }
         .map_err(|error| format!("the driver is too old ({error}); {NEEDED}"))?;
@@ -40,7 +44,7 @@ fn start() -> Result<Loaded, String> {
     unsafe { api.cuDriverGetVersion(&mut number) };
     let version = format!("CUDA {}.{}", number / 1000, number % 1000 / 10);
     let reason = match started {
-        CUresult::CUDA_SUCCESS if number >= OLDEST_VERSION => return Ok(Loaded { api, version }),
+        CUresult::CUDA_SUCCESS if number >= OLDEST_VERSION => return Ok(Loaded { api, overlap, version }),
         CUresult::CUDA_SUCCESS => format!("the driver supports only {version}; {NEEDED}"),
         CUresult::CUDA_ERROR_STUB_LIBRARY => format!("the library found is the CUDA toolkit's stub; {NEEDED}"),
         CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE => no_device(),

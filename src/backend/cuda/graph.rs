@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Launch;
 use super::context::{Context, Handle, call};
+use super::overlap::EARLY_EDGE;
 use super::sys::types::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphExec};
 use crate::error::Result;
 
@@ -53,9 +54,16 @@ unsafe fn chain(context: &Context, graph: CUgraph, launches: impl Iterator<Item 
             ..Default::default()
         };
         let mut node = ptr::null_mut();
-        let (after, count) = previous.as_ref().map_or((ptr::null(), 0), |node| (ptr::from_ref(node), 1));
+        let early = launch.overlap().and_then(|calls| calls.add_edges).zip(previous);
+        let (after, count) =
+            previous.as_ref().filter(|_| early.is_none()).map_or((ptr::null(), 0), |node| (ptr::from_ref(node), 1));
         // SAFETY: the caller's condition; the driver copies the parameters.
         unsafe { call!(context, cuGraphAddKernelNode_v2(&mut node, graph, after, count, &node_parameters)) }?;
+        if let Some((add_edges, previous)) = early {
+            // SAFETY: both nodes are this graph's kernels, and the second waits for the first itself.
+            let code = context.enter(|_| unsafe { add_edges(graph, &previous, &node, &EARLY_EDGE, 1) });
+            context.check("cuGraphAddDependencies_v2", code)?;
+        }
         previous = Some(node);
     }
     Ok(())

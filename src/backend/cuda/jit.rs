@@ -38,7 +38,8 @@ impl Jit {
 
     pub fn load(&self, context: &Context, name: &str, ptx: &str) -> Result<CUmodule> {
         let text = CString::new(ptx).map_err(|_| Error::Compile(format!("`{name}`: the PTX holds a NUL byte")))?;
-        let Some(folder) = &self.cache_folder else {
+        // The linker ignores `setmaxnreg`, and such a kernel would then spill its registers.
+        let Some(folder) = self.cache_folder.as_ref().filter(|_| !ptx.contains("setmaxnreg")) else {
             return self.compile(name, |options| load_image(context, text.as_bytes_with_nul(), options));
         };
         let entry = CacheEntry::new(folder, &[&self.driver_version, &self.target_name(), ptx]);

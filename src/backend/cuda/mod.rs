@@ -6,6 +6,7 @@ mod driver;
 mod graph;
 mod jit;
 mod memory;
+mod overlap;
 mod program;
 mod queue;
 pub mod sys;

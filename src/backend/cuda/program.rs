@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::context::{Context, Handle, call};
 use super::jit::Jit;
 use super::sys::types::{CUfunction, CUfunction_attribute as Attribute, CUmodule};
-use super::tensor_map;
+use super::{overlap, tensor_map};
 use crate::backend::{self, AutoRepresentation, Grid, Module, Value};
 use crate::build::abi::{Field, Language, ParamKind, ptx};
 use crate::error::{Error, Result};
@@ -31,6 +31,8 @@ struct Function {
     name: String,
     handle: Handle<CUfunction>,
     threads: u32,
+    /// Whether it waits for earlier kernels itself.
+    starts_early: bool,
     max_blocks: u32,
     max_dynamic_shared: u32,
     /// Each declared argument, and the size of them all.
@@ -113,12 +115,14 @@ impl Program {
 
         let (fields, size) = signature.layout(Language::Cuda);
         let arguments = (signature.params.iter().map(|param| param.kind).zip(fields).collect(), size);
+        let starts_early = ptx::entry(&text, name).is_some_and(|code| code.contains(overlap::WAIT));
         let (name, handle, max_blocks) = (name.to_owned(), Handle(function), limits.blocks);
         Ok(Self(Arc::new(Function {
             module,
             name,
             handle,
             threads,
+            starts_early,
             max_blocks,
             max_dynamic_shared,
             arguments,
@@ -177,6 +181,11 @@ impl Launch {
 
     pub(super) fn threads(&self) -> u32 {
         self.function.threads
+    }
+
+    /// The calls that start it early, if it can be.
+    pub(super) fn overlap(&self) -> Option<&'static overlap::Overlap> {
+        self.function.starts_early.then(|| Some(&super::driver::load().ok()?.overlap))?
     }
 
     /// A pointer to each parameter, good while the launch lives.

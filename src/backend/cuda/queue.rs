@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::context::{Context, Handle, call};
 use super::sys::types::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
-use super::{Buffer, Launch, Replay, driver};
+use super::{Buffer, Launch, Replay, driver, overlap};
 use crate::backend::nvtx;
 use crate::error::Result;
 
@@ -49,6 +49,14 @@ impl Queue {
         let mut parameters = launch.parameters();
         let (function, blocks, threads, shared) =
             (launch.function(), launch.blocks, launch.threads(), launch.shared_bytes);
+        if let Some(launch_early) = launch.overlap().and_then(|calls| calls.launch) {
+            let config = overlap::Config::early(blocks, threads, shared, self.raw());
+            // SAFETY: as below, and the kernel waits for earlier ones itself.
+            let code = self
+                .context
+                .enter(|_| unsafe { launch_early(&config, function, parameters.as_mut_ptr(), ptr::null_mut()) });
+            return self.context.check("cuLaunchKernelEx", code);
+        }
         // SAFETY: the parameters were checked against the PTX, and the driver copies them.
         unsafe {
             call!(

@@ -78,6 +78,12 @@ impl Program {
                     count: None,
                 })
                 .collect();
+        let (buffers, most) = (entries.len(), device.limits().max_storage_buffers_per_shader_stage as usize);
+        if buffers > most {
+            return Err(Error::Unsupported(format!(
+                "kernel `{name}` binds {buffers} buffers; this device binds {most}"
+            )));
+        }
         if matches!(code, AutoRepresentation::SpirV(_)) && !immediate {
             return Err(Error::Unsupported(format!("kernel `{name}` has more arguments than fit in push constants")));
         }

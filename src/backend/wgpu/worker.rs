@@ -14,9 +14,24 @@ use crate::error::Result;
 
 /// Keeps the device fed while a long backlog is encoded.
 const MAX_BATCH: usize = 256;
+/// A submission costs more than this wait for a command to join it.
+const GATHER: Duration = Duration::from_micros(20);
+/// Waking the thread takes much of a small job's time, so it stays awake this long for the next.
+const LINGER: Duration = Duration::from_micros(200);
+
+fn next_within(commands: &Receiver<Command>, limit: Duration) -> Option<Command> {
+    let start = Instant::now();
+    loop {
+        match commands.try_recv() {
+            Ok(command) => return Some(command),
+            Err(_) if start.elapsed() >= limit => return None,
+            Err(_) => thread::yield_now(),
+        }
+    }
+}
 
 pub fn run(gpu: &Arc<Gpu>, commands: &Receiver<Command>) {
-    while let Ok(first) = commands.recv() {
+    while let Some(first) = next_within(commands, LINGER).or_else(|| commands.recv().ok()) {
         let Some(_busy) = Busy::begin().filter(|_| gpu.fault().is_none()) else {
             gpu.lose("the process is exiting");
             // Dropping a command can call a driver that is being torn down.
@@ -37,7 +52,7 @@ fn serve(gpu: &Arc<Gpu>, commands: &Receiver<Command>, first: Command) -> Result
         if let Some(first) = next.take() {
             let mut batch = vec![first];
             while batch.len() < MAX_BATCH && !matches!(batch.last(), Some(Command::Event(_))) {
-                let Ok(command) = commands.try_recv() else { break };
+                let Some(command) = next_within(commands, GATHER) else { break };
                 batch.push(command);
             }
             in_flight.push_back(gpu.run(|| Batch::submit(gpu, batch))?);

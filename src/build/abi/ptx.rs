@@ -1,18 +1,35 @@
-//! Checks a PTX entry's parameters against a signature.
+//! Reads what a launch needs to know of a PTX entry.
 
 use super::{Field, Language, Signature};
+
+/// From the parameters of entry `name` up to the next entry or function, without comments.
+pub fn entry(ptx: &str, name: &str) -> Option<String> {
+    let (mut code, mut rest) = (String::new(), ptx);
+    while let Some((before, after)) = rest.split_once('/') {
+        code.extend([before, " "]);
+        let end = if after.starts_with('/') {
+            "\n"
+        } else if after.starts_with('*') {
+            "*/"
+        } else {
+            ""
+        };
+        rest = after.split_once(end).map_or("", |(_, rest)| rest);
+    }
+    code.push_str(rest);
+    let own = code
+        .split(".entry")
+        .skip(1)
+        .find_map(|entry| entry.trim_start().strip_prefix(name)?.trim_start().strip_prefix('('))?;
+    own.split(".func").next().map(Into::into)
+}
 
 /// Where each parameter of entry `name` lies in the signature's CUDA layout.
 ///
 /// The entry may take the arguments one by one, or all in one struct.
 pub fn parameters(ptx: &str, name: &str, signature: &Signature) -> Result<Vec<Field>, String> {
-    let code: String = ptx.lines().flat_map(|line| [line.split("//").next().unwrap_or(""), " "]).collect();
-    let list = code
-        .split(".entry")
-        .skip(1)
-        .find_map(|entry| entry.trim_start().strip_prefix(name)?.trim_start().strip_prefix('('))
-        .and_then(|rest| rest.split(')').next())
-        .ok_or_else(|| format!("the PTX has no entry named `{name}`"))?;
+    let code = entry(ptx, name).ok_or_else(|| format!("the PTX has no entry named `{name}`"))?;
+    let list = code.split(')').next().unwrap_or_default();
     let sizes: Vec<usize> = list
         .split(',')
         .filter(|param| !param.trim().is_empty())
@@ -54,5 +71,11 @@ mod tests {
         assert_eq!(count(".visible .entry k(\n.param .align 8 .b8 k_param_0[16]\n)"), Ok(1));
         assert!(count(".entry k(.param .f32 a, .param .u64 x)").unwrap_err().contains("[4, 8]"));
         assert!(count(".entry other()").unwrap_err().contains("no entry"));
+    }
+
+    #[test]
+    fn an_entry_has_neither_comments_nor_its_neighbours() {
+        let ptx = ".entry a() { one; } .entry b() { /* one; // */ two; // one /*\n three; } .func c() { one; }";
+        assert_eq!(Vec::from_iter(entry(ptx, "b").unwrap().split_whitespace()), [")", "{", "two;", "three;", "}"]);
     }
 }

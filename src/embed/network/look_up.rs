@@ -38,7 +38,7 @@ impl Tables {
                 }
                 Family::DistilBert | Family::MpNet => loader.upload(&vec![0.0; hidden], &[1, hidden]),
             }?,
-            norm: loader.affine("embeddings.LayerNorm", &[hidden])?,
+            norm: loader.affine(&loader.values("embeddings.LayerNorm", &[hidden])?)?,
             epsilon,
         })
     }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod batch;
+mod deferred;
 mod head;
 mod layer;
 mod look_up;
@@ -15,6 +16,7 @@ use crate::build::abi::DType;
 use crate::error::{Error, Result};
 use crate::runtime::{Stream, Tensor};
 use attention::Attention;
+use deferred::{Deferred, Rows};
 use head::Head;
 use layer::Layer;
 use look_up::Tables;
@@ -24,6 +26,8 @@ pub struct Network {
     tables: Tables,
     attention: Attention,
     layers: Vec<Layer>,
+    /// The same layers again, where they can defer their norms.
+    deferred: Vec<Deferred>,
     head: Head,
     /// The most bytes that any one tensor of a batch has for a token.
     token_bytes: usize,
@@ -34,15 +38,25 @@ impl Network {
         if !matches!(dtype, DType::F16 | DType::BF16 | DType::F32) {
             return Err(Error::Unsupported(format!("a model in {dtype}; use f16, bf16 or f32")));
         }
-        let architecture @ Architecture { layers, intermediate, .. } = &model.architecture;
+        let architecture @ Architecture { intermediate, epsilon, .. } = &model.architecture;
         let loader = Loader { stream, weights: &Weights::read(&model.encoder)?, dtype };
         let tables = Tables::load(loader, architecture)?;
         let attention = Attention::load(loader, architecture, model.text.max_tokens)?;
-        let layers =
-            (0..*layers).map(|index| Layer::load(loader, architecture, &attention, index)).collect::<Result<_>>()?;
+        let (mut layers, mut deferred, mut before) = (Vec::new(), Vec::new(), None);
+        for index in 0..architecture.layers {
+            let values = loader.layer(architecture, attention.size, index)?;
+            let layer = Layer::upload(loader, &values, architecture)?;
+            if deferred::suits(stream.capabilities(), dtype, architecture) {
+                deferred.push(Deferred::upload(loader, &values, before.as_ref(), &layer, *epsilon)?);
+            }
+            layers.push(layer);
+            before = Some(values.last_norm);
+        }
         let head = Head::load(loader, &model.head, architecture.hidden)?;
         let token_bytes = (3 * attention.width()).max(*intermediate).max(head.widest) * size_of::<f32>();
-        Ok(Self { tables, attention, layers, head, token_bytes })
+        // Some kernels read weights without waiting for earlier work.
+        stream.fence().wait()?;
+        Ok(Self { tables, attention, layers, deferred, head, token_bytes })
     }
 
     /// The floats in a text's row.
@@ -59,7 +73,18 @@ impl Network {
     pub fn run(&self, stream: &Stream, batch: &Batch) -> Result<Tensor<f32>> {
         let _span = stream.span("encoder");
         let first = self.tables.look_up(stream, batch)?;
-        let last = self.layers.iter().try_fold(first, |x, layer| layer.run(stream, &self.attention, batch, x))?;
+        let method = deferred::plan(stream.capabilities(), batch.capacity.tokens, first.shape()[1]);
+        let last = match (method, self.layers.last()) {
+            (Some(method), Some(last)) if !self.deferred.is_empty() => {
+                let first = Rows::normalized(stream, first, method)?;
+                let raw = self
+                    .deferred
+                    .iter()
+                    .try_fold(first, |rows, layer| layer.run(stream, &self.attention, batch, rows))?;
+                last.contract.normalize(stream, &raw.values)
+            }
+            _ => self.layers.iter().try_fold(first, |x, layer| layer.run(stream, &self.attention, batch, x)),
+        }?;
         self.head.run(stream, batch, &last)
     }
 }

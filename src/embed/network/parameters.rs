@@ -1,10 +1,10 @@
-//! Weights on the device, in the model's type.
+//! Weights as the kernels want them: laid out on the host, and sent in the model's type.
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::build::abi::DType;
-use crate::embed::model::Weights;
+use crate::embed::model::{Architecture, Weights};
 use crate::error::Result;
 use crate::ops::{self, Epilogue};
 use crate::runtime::{Element, Stream, Tensor};
@@ -17,6 +17,24 @@ pub struct Loader<'a> {
 }
 
 /// A matrix of outputs by inputs, or a layer norm's scales, and then a bias.
+#[derive(Clone)]
+pub struct Values {
+    pub weight: Vec<f32>,
+    pub bias: Vec<f32>,
+    pub shape: Vec<usize>,
+}
+
+pub struct LayerValues {
+    /// Queries, keys and values in one product.
+    pub project: Values,
+    pub merge: Values,
+    pub first_norm: Values,
+    pub expand: Values,
+    pub contract: Values,
+    pub last_norm: Values,
+}
+
+/// [`Values`] on the device.
 pub struct Affine {
     pub weight: Tensor,
     pub bias: Tensor,
@@ -44,10 +62,41 @@ impl Loader<'_> {
         self.upload(&self.weights.get(name, shape)?, shape)
     }
 
-    pub fn affine(self, name: &str, shape: &[usize]) -> Result<Affine> {
-        Ok(Affine {
-            weight: self.tensor(&format!("{name}.weight"), shape)?,
-            bias: self.tensor(&format!("{name}.bias"), &shape[..1])?,
+    pub fn affine(self, Values { weight, bias, shape }: &Values) -> Result<Affine> {
+        Ok(Affine { weight: self.upload(weight, shape)?, bias: self.upload(bias, &shape[..1])? })
+    }
+
+    pub fn values(self, name: &str, shape: &[usize]) -> Result<Values> {
+        let part = |part: &str, shape| self.weights.get(&format!("{name}.{part}"), shape);
+        Ok(Values { weight: part("weight", shape)?, bias: part("bias", &shape[..1])?, shape: shape.into() })
+    }
+
+    /// Zeros pad each head to `head_size`.
+    pub fn layer(self, architecture: &Architecture, head_size: usize, index: usize) -> Result<LayerValues> {
+        let &Architecture { family, hidden, heads, intermediate, .. } = architecture;
+        let [query, key, value, merge, first_norm, expand, contract, last_norm] = family.layer_names(index);
+        // `each` is the elements for one place in a head.
+        let pad = |values: &[f32], each: usize, padded: &mut Vec<f32>| {
+            for head in values.chunks(architecture.head_size() * each) {
+                padded.extend(head);
+                padded.resize(padded.len().next_multiple_of(head_size * each), 0.0);
+            }
+        };
+        let mut project = Values { weight: Vec::new(), bias: Vec::new(), shape: vec![3 * heads * head_size, hidden] };
+        for name in [query, key, value] {
+            let part = self.values(&name, &[hidden, hidden])?;
+            pad(&part.weight, hidden, &mut project.weight);
+            pad(&part.bias, 1, &mut project.bias);
+        }
+        let mut merge = Values { shape: vec![hidden, heads * head_size], ..self.values(&merge, &[hidden, hidden])? };
+        pad(&std::mem::take(&mut merge.weight), 1, &mut merge.weight);
+        Ok(LayerValues {
+            project,
+            merge,
+            first_norm: self.values(&first_norm, &[hidden])?,
+            expand: self.values(&expand, &[intermediate, hidden])?,
+            contract: self.values(&contract, &[hidden, intermediate])?,
+            last_norm: self.values(&last_norm, &[hidden])?,
         })
     }
 }

@@ -91,7 +91,7 @@ impl Runner {
         {
             graph.write(stream, ports.0, &capacity.pack(parts))?;
             graph.replay(stream)?;
-            return graph.output(stream, ports.1);
+            return graph.lend_output(stream, ports.1);
         }
         self.network.run(stream, &Batch::new(needed, &stream.upload(&needed.pack(parts), [needed.words()])?)?)
     }

@@ -1,12 +1,11 @@
 //! The product of halves on tensor cores that a warp drives: CUDA's from Turing on, and Vulkan's.
-//! A few rows take kernels of their own, and that for shaders needs no tensor cores.
 
 use super::operands::{aligned, into_aligned};
 use super::{Epilogue, Sizes};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::{DType, Tier};
 use crate::error::Result;
-use crate::runtime::kernels::{MatmulCooperative, MatmulFewRows, MatmulMma, MatmulSkinny};
+use crate::runtime::kernels::{MatmulCooperative, MatmulMma, MatmulSkinny};
 use crate::runtime::layout::Layout;
 use crate::runtime::{Stream, Tensor};
 
@@ -17,9 +16,6 @@ const COOPERATIVE_SHARED_BYTES: usize = 20 << 10;
 const TILES: [[usize; 3]; 3] = [[128, 256, 64], [128, 128, 32], [64, 64, 64]];
 const COOPERATIVE_TILES: [[usize; 3]; 2] = [[128, 128, 32], [64, 64, 32]];
 const SKINNY_TILE: [usize; 3] = [16, 32, 0];
-const FEW_ROWS_TILE: [usize; 3] = [16, 4, 0];
-/// The k that the shader for a few rows takes in one iteration, less a margin.
-const FEW_ROWS_STEP: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -55,31 +51,25 @@ impl Plan {
                 && (tile[1] <= 128 || device.tier >= Some(Tier::Sm80))
         };
         let has_k_last = [a, b].iter().all(|operand| operand.strides[2] == 1) && k.is_multiple_of(8);
-        let has_few_rows = m <= SKINNY_TILE[0] && has_k_last;
-        let suits_shader = matches!(dtype, DType::F16 | DType::BF16)
-            && (!can_run(device, dtype) || blocks(COOPERATIVE_TILES[1]) < device.multiprocessors)
-            && device.loop_budget.is_none_or(|budget| k / FEW_ROWS_STEP <= budget);
-        let tile = match device.tier {
-            None if has_few_rows && suits_shader => FEW_ROWS_TILE,
-            _ if !can_run(device, dtype) => return None,
-            Some(_) if has_few_rows => SKINNY_TILE,
-            _ => tiles.iter().copied().find(suits).unwrap_or(tiles[tiles.len() - 1]),
+        let tile = match device.tier.is_some() && m <= SKINNY_TILE[0] && has_k_last {
+            true => SKINNY_TILE,
+            false => tiles.iter().copied().find(suits).unwrap_or(tiles[tiles.len() - 1]),
         };
         let padded = |rows: usize, columns: usize| batches.saturating_mul(rows + 7).saturating_mul(columns + 7);
         let elements = [a.span(), b.span(), padded(m, k), padded(n, k), padded(m, n).saturating_mul(2)];
         let fits = m.max(n).max(k).max(blocks(tile)) < (1 << 31) - 1024
             && elements.iter().all(|&count| count <= device.max_binding_bytes / 2);
-        fits.then_some(Self { sizes, tile, blocks: blocks(tile) })
+        (can_run(device, dtype) && fits).then_some(Self { sizes, tile, blocks: blocks(tile) })
     }
 
     /// Whether it reads B just once, which beats even Hopper's own kernel.
     pub fn is_skinny(&self) -> bool {
-        [SKINNY_TILE, FEW_ROWS_TILE].contains(&self.tile)
+        self.tile == SKINNY_TILE
     }
 
     pub fn run(&self, stream: &Stream, a: &Tensor, b: &Tensor, epilogue: &Epilogue<'_>, c: &mut Tensor) -> Result<()> {
         let operands = [aligned(stream, a, !self.is_skinny())?, aligned(stream, b, !self.is_skinny())?];
-        if self.is_skinny() || !stream.capabilities().cooperative_matrices {
+        if !stream.capabilities().cooperative_matrices {
             return self.launch(stream, &operands, epilogue, c);
         }
         if epilogue.has_aligned_rows(self.sizes.n) {
@@ -126,9 +116,6 @@ impl Plan {
         }
         let (grid, [rows, columns, slice]) = (Grid::blocks(self.blocks), self.tile);
         let (at, bt) = (usize::from(*a_transposed), usize::from(*b_transposed));
-        if self.tile == FEW_ROWS_TILE {
-            return launch!(grid, MatmulFewRows { a, b, bias, residual, batches: batches as u32 });
-        }
         if self.is_skinny() {
             return launch!(grid, MatmulSkinny { a, b, bias, residual });
         }

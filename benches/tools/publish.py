@@ -1,0 +1,124 @@
+"""Rewrites the tables and charts of docs/performance.md from the files in benches/results."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+import chart
+import results
+from results import Row
+from workloads import WORKLOADS
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGE = ROOT / "docs/performance.md"
+# The page's own text stands outside these marks.
+MARKED = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end -->", re.DOTALL)
+CEILINGS = {"memory": "Memory, GB/s", "bus": "Bus, GB/s", "tensor": "Halves, TFLOP/s", "f32": "f32, TFLOP/s"}
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def table(head: list[str], lines: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [head, ["---"] * len(head), *lines]) if lines else ""
+
+
+def native(result: Row) -> dict[str, Row]:
+    """The rows of the first back end, at the device's own tier, in the page's order."""
+    first = result["rows"][0]
+    keys = {name: (name, first["backend"], first["tier"]) for name in WORKLOADS}
+    return {name: result["by_key"][key] for name, key in keys.items() if key in result["by_key"]}
+
+
+def ratio(row: Row) -> str:
+    if row["ratio"] is None:
+        return ""
+    shown = f"{row['ratio']:.2f}"
+    return f"**{shown}**" if float(shown) < 1 else shown
+
+
+def section(result: Row, name: str) -> str:
+    lines = []
+    for key, row in native(result).items():
+        if WORKLOADS[key].section == name:
+            figures = [figure(row["ours"]), figure(row["peer"]), row["peer_name"] or "", ratio(row)]
+            on_wgpu = result["by_key"].get((key, "wgpu", None), {}).get("ours")
+            targets = " / ".join(f"{share:g}" for share in (WORKLOADS[key].must, WORKLOADS[key].goal) if share)
+            lines.append([WORKLOADS[key].label, row["unit"], *figures, targets, figure(on_wgpu)])
+    return table([short_name(result), "Unit", "Ours", "Peer", "", "Ratio", "Must / goal", "wgpu"], lines)
+
+
+def tiers(result: Row) -> str:
+    """Only the workloads on which a cap costs more than a fifth."""
+    names = list(dict.fromkeys(row["tier"] for row in result["rows"] if row["tier"]))
+    lines = []
+    for key, row in native(result).items():
+        figures = [result["by_key"].get((key, "cuda", tier), {}).get("ours") for tier in names]
+        if any(each and results.speed(row, each) < 0.8 * results.speed(row, row["ours"]) for each in figures):
+            lines.append([WORKLOADS[key].label, row["unit"], *map(figure, figures)])
+    capped = [f"Tier {tier}, run on the {short_name(result)}" for tier in names[1:]]
+    return table([short_name(result), "Unit", "Its own tier", *capped], lines)
+
+
+def misses(result: Row) -> str:
+    lines = [
+        [WORKLOADS[row["workload"]].label, f"{row['backend']} {row['tier'] or ''}".strip(), row["peer_name"]]
+        + [f"{row['ratio']:.3f}", f"{row['must']:g}"]
+        for row in result["rows"]
+        if results.is_missed(row)
+    ]
+    head = [short_name(result), "Back end", "Beside", "Ratio", "Must"]
+    return table(head, lines) or f"On the {short_name(result)}, every must that was measured holds.\n"
+
+
+def short_name(result: Row) -> str:
+    return re.sub(r"^NVIDIA |(?<=\d) .*", "", result["device"])
+
+
+def draw(result: Row) -> str:
+    bars = []
+    for key, row in native(result).items():
+        if (ceiling := results.ceiling_of(row, result)) and row["peer"] and row["must"]:
+            shares = [results.speed(row, row[side]) / results.speed(row, ceiling) for side in ("ours", "peer")]
+            bars.append(chart.Bar(WORKLOADS[key].label, *shares))
+    return chart.draw(f"{result['device']}: speed as a share of the measured ceiling", bars)
+
+
+def devices(found: dict[str, Row]) -> str:
+    lines = [
+        [f"[{result['device']}](../benches/results/{name}.json)", result["driver"], result["commit"]]
+        + [figure(result["ceilings"].get(kind)) for kind in CEILINGS]
+        for name, result in found.items()
+    ]
+    images = "".join(f"\n![{short_name(result)}](charts/{name}.svg)\n" for name, result in found.items())
+    return table(["GPU", "Driver", "Commit", *CEILINGS.values()], lines) + images
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="change nothing, and fail if anything would change")
+    is_check = parser.parse_args().check
+    found = {path.stem: results.load(path) for path in sorted((ROOT / "benches/results").glob("*.json"))}
+    # The page's labels name the full sizes.
+    found = {name: result for name, result in found.items() if not result["shrink"]}
+
+    def fill(mark: re.Match[str]) -> str:
+        each = {"tiers": tiers, "misses": misses}.get(mark[1], lambda result: section(result, mark[1]))
+        body = devices(found) if mark[1] == "devices" else "\n".join(filter(None, map(each, found.values())))
+        return f"<!-- generated: {mark[1]} -->\n{body}\n<!-- end -->"
+
+    files = {PAGE: MARKED.sub(fill, PAGE.read_text(encoding="utf-8"))}
+    files |= {PAGE.parent / f"charts/{name}.svg": draw(result) for name, result in found.items()}
+    stale = [path for path, text in files.items() if not path.exists() or path.read_text(encoding="utf-8") != text]
+    for path in stale:
+        print(f"{path.relative_to(ROOT)} {'is out of date' if is_check else 'was written'}")
+        if not is_check:
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(files[path], encoding="utf-8")
+    return int(is_check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,115 @@
+"""What is measured: each workload's place on the page, its targets, and what bounds it."""
+
+from dataclasses import dataclass
+
+SECTIONS = ["Runtime", "Arrays", "Matrix products", "Transforms", "Compression", "Text embedding"]
+RUNTIME, ARRAYS, PRODUCTS, TRANSFORMS, COMPRESSION, EMBEDDING = SECTIONS
+
+
+@dataclass(frozen=True)
+class Workload:
+    section: str
+    label: str
+    # The least, and the hoped for, share of the peer's speed, on CUDA at the device's own tier.
+    must: float | None = None
+    goal: float | None = None
+    # The ceiling that applies: "memory", "bus", "tensor" or "f32".
+    bound: str | None = None
+    # The GB or TFLOP that one of its unit needs. For a latency, that the whole needs.
+    work: float = 1.0
+    # The least share of our CUDA path's speed on wgpu.
+    wgpu_must: float | None = None
+
+
+def product(name: str, must: float, goal: float, note: str = "") -> dict[str, Workload]:
+    bound = "f32" if name.startswith("f32") else "tensor"
+    return {f"matmul {name}": Workload(PRODUCTS, name.replace("x", "×") + note, must, goal, bound)}
+
+
+def fft(length: int, must: float | None = None, goal: float | None = None, label: str = "") -> dict[str, Workload]:
+    wgpu_must = 0.8 if must and length <= 4096 else None
+    return {f"fft {length}": Workload(TRANSFORMS, f"FFT {label or length}", must, goal, "memory", 1, wgpu_must)}
+
+
+def codec(name: str, must: float, goal: float) -> dict[str, Workload]:
+    key = name.lower()
+    rows = {
+        f"{key} decompress source": Workload(COMPRESSION, f"{name}, decompress source", 1, 2, "memory", 1, 0.3),
+        f"{key} compress source": Workload(COMPRESSION, f"{name}, compress source", must, goal, "memory"),
+        f"{key} size source": Workload(COMPRESSION, f"{name}, size of source", 0.97),
+    }
+    for kind in ["binary", "noise"]:
+        for verb in ["decompress", "compress"]:
+            rows[f"{key} {verb} {kind}"] = Workload(COMPRESSION, f"{name}, {verb} {kind}", bound="memory")
+    return rows | {f"{key} size binary": Workload(COMPRESSION, f"{name}, size of binary")}
+
+
+def encoder(key: str, name: str, layers: int, hidden: int, must: float, goal: float) -> dict[str, Workload]:
+    def teraflops(tokens: int) -> float:
+        return layers * tokens * hidden * (24 * hidden + 4 * tokens) / 1e12
+
+    return {
+        f"embed {key} 256x128": Workload(EMBEDDING, f"{name}, 256 × 128", must, goal, "tensor", teraflops(128), 0.3),
+        f"embed {key} 1x16": Workload(EMBEDDING, f"{name}, 1 × 16", 1, 1.6, wgpu_must=0.3),
+    }
+
+
+DATA_GB = (1 << 20) * 384 * 2 / 1e9
+WORKLOADS = {
+    "enqueue": Workload(RUNTIME, "Enqueue a small operation, with its allocation", 0.7, 0.95),
+    "launch and wait": Workload(RUNTIME, "Launch and wait", 0.7, 1),
+    "upload from a slice": Workload(RUNTIME, "Upload 256 MiB from a slice", 2, 6, "bus"),
+    "upload from a host buffer": Workload(RUNTIME, "Upload from a host buffer", 0.95, 1, "bus"),
+    "download to a host buffer": Workload(RUNTIME, "Download to a host buffer", 0.95, 1, "bus"),
+    "start to first product": Workload(RUNTIME, "Start to first product, with no JIT cache", 1, 3),
+    "map f32": Workload(ARRAYS, "relu(x·y+x)/2, f32", 0.97, 1.02, "memory", 1, 0.8),
+    "sum f32": Workload(ARRAYS, "Sum, f32", 0.97, 1.02, "memory", 1, 0.8),
+    "prefix sum u32": Workload(ARRAYS, "Prefix sum, u32", 0.95, 1.1, "memory", 1, 0.3),
+    "sort u32 keys": Workload(ARRAYS, "Sort u32 keys", 0.85, 1.1, "memory", 8, 0.3),
+    "sort u32 pairs": Workload(ARRAYS, "Sort u32 pairs", 0.85, 1.1, "memory", 16, 0.3),
+    "transpose f32": Workload(ARRAYS, "Transpose 16384², f32", 0.95, 1.03, "memory", 1, 0.8),
+    "softmax f16": Workload(ARRAYS, "Softmax 65536×4096, f16", 1.4, 1.65, "memory", 1, 0.8),
+    "layer norm f16": Workload(ARRAYS, "Layer norm 65536×4096, f16", 1, 1.08, "memory"),
+    "top 100 f32": Workload(ARRAYS, "Top 100 of 256×2²⁰, f32", 4, 8, "memory", 1, 0.3),
+    "nearest, 256 queries": Workload(ARRAYS, "Nearest 10 of 2²⁰×384 f16, 256 queries", 3, 6, "memory", DATA_GB),
+    "nearest, 1 query": Workload(ARRAYS, "Nearest 10, 1 query", 1.1, 1.3, "memory", DATA_GB),
+    **product("f16 4096x4096x4096", 0.92, 1.05),
+    **product("f16 8192x8192x8192", 0.92, 1.05),
+    **product("bf16 4096x4096x4096", 0.92, 1.05),
+    **product("f16 32768x1536x384", 0.92, 1.2),
+    **product("f16 32768x768x3072", 0.92, 1.05),
+    **product("f16 1024x1024x1024", 0.8, 1.05, ", replayed"),
+    **product("f16 16x4096x4096", 0.8, 1.05, ", replayed"),
+    **product("f16 4095x4097x4093", 2, 4),
+    **product("f32 4096x4096x4096", 0.8, 1),
+    **fft(64),
+    **fft(256, 0.95, 1.02),
+    **fft(1000, 0.7, 1),
+    **fft(1024, 0.95, 1.02),
+    **fft(2048),
+    **fft(3000),
+    **fft(4096, 0.95, 1.02),
+    "rfft 4096": Workload(TRANSFORMS, "FFT 4096, real", 0.9, 1.02, "memory", 1, 0.8),
+    **fft(4099, 1, 3, "4099, a prime"),
+    **fft(8192),
+    **fft(16384, 0.8, 1.1),
+    **fft(65536),
+    **fft(1 << 20, 0.8, 1.1, "2²⁰"),
+    **fft(1 << 24, 0.8, 1.1, "2²⁴"),
+    "sparse 2^26": Workload(TRANSFORMS, "Sparse 2²⁶, Auto", 5, 20, "memory", (8 << 26) / 1e9),
+    **{
+        f"sparse 2^{power}, {method.lower()}": Workload(TRANSFORMS, f"Sparse 2{raised}, {method}")
+        for power, raised in [(20, "²⁰"), (22, "²²"), (24, "²⁴"), (26, "²⁶")]
+        for method in ["Dense", "Sublinear"]
+    },
+    **codec("GDeflate", 0.7, 1.5),
+    **codec("LZ4", 0.9, 2),
+    "lz4 compress file to file": Workload(COMPRESSION, "LZ4, compress file to file"),
+    "lz4 decompress file to file": Workload(COMPRESSION, "LZ4, decompress file to file"),
+    **encoder("minilm", "MiniLM-L6", 6, 384, 1.25, 2),
+    **encoder("bert-base", "BERT-base", 12, 768, 1.1, 1.5),
+    "embed minilm paragraphs": Workload(EMBEDDING, "MiniLM-L6, paragraphs", 3, 15, wgpu_must=0.3),
+    "tokenize paragraphs, one thread": Workload(EMBEDDING, "Tokenising them, on one thread"),
+}
+# Beside cuBLAS, by tier: under a cap, and on wgpu.
+OTHER_MUSTS = {("80", "matmul f16 4096x4096x4096"): 0.45, (None, "matmul f16 4096x4096x4096"): 0.35}
