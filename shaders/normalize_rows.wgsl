@@ -2,7 +2,7 @@
 
 #include "lib/lanes.wgsl"
 
-const PACKETS = 32u / WIDTH;
+const PACKETS = ITEMS / WIDTH;
 alias Partial = f32;
 alias Round = array<array<f32, WIDTH>, PACKETS>;
 

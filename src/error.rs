@@ -36,7 +36,10 @@ pub enum Error {
     /// The driver refused a call for another reason.
     #[error("driver error: {0}")]
     Driver(String),
-    /// Compressed data is damaged or cut short. The message names the place.
+    /// The host could not read or write a file, or start a thread.
+    #[error("{0}")]
+    Io(String),
+    /// Compressed data or a model's file is damaged or cut short. The message names the place.
     #[error("damaged data: {0}")]
     Corrupt(String),
     /// The caller cancelled the work.

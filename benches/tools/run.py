@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import results
@@ -76,19 +77,19 @@ def run_ours(runner: Runner, device: Row, arguments: argparse.Namespace) -> None
 
 
 def run_peers(runner: Runner, scratch: Path) -> str:
-    def native(title: str, source: str, flags: list[str], **environment: str) -> str:
+    def build(source: str) -> Path:
         binary = scratch / Path(source).stem
-        runner.run(f"compiling {source}", "nvcc", "-O3", "-std=c++20", PEERS / source, *flags, "-o", binary)
-        return runner.run(title, binary, scratch, **environment) if binary.exists() else ""
+        runner.run(f"compiling {source}", "nvcc", "-O3", "-std=c++20", PEERS / source, *flags[source], "-o", binary)
+        return binary
 
     has_nvcc, has_torch, nvcomp = shutil.which("nvcc"), importlib.util.find_spec("torch"), os.environ.get("NVCOMP")
-    lines = ""
-    if has_nvcc:
-        lines += native("CUB and the driver", "cuda_peers.cu", ["-arch=native", "-lcuda"])
-    if has_nvcc and nvcomp:
-        flags = [f"-I{nvcomp}/include", f"-L{nvcomp}/lib64", "-l:libnvcomp.so.6"]
-        libraries = f"{nvcomp}/lib64:{os.environ.get('LD_LIBRARY_PATH', '')}"
-        lines += native("nvCOMP", "nvcomp_peers.cpp", flags, LD_LIBRARY_PATH=libraries)
+    flags, libraries = {"cuda_peers.cu": ["-arch=native", "-lcuda"]}, os.environ.get("LD_LIBRARY_PATH", "")
+    if nvcomp:
+        flags["nvcomp_peers.cpp"] = [f"-I{nvcomp}/include", f"-L{nvcomp}/lib64", "-l:libnvcomp.so.6"]
+        libraries = f"{nvcomp}/lib64:{libraries}"
+    with ThreadPoolExecutor() as pool:
+        binaries = list(filter(Path.exists, pool.map(build, flags if has_nvcc else [])))
+    lines = "".join(runner.run(binary.name, binary, scratch, LD_LIBRARY_PATH=libraries) for binary in binaries)
     if has_torch:
         lines += runner.run("PyTorch", sys.executable, PEERS / "torch_peers.py")
         lines += runner.run("PyTorch's encoders", sys.executable, PEERS / "embedding_peers.py", scratch)

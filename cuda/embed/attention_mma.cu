@@ -7,7 +7,6 @@
 //@ args qkv: &[T], tiles: &[u32], bias: &[f32], y: &mut [T], count: u32, heads: u32, scale: f32, has_bias: u32
 //@ variant T = f16 bf16
 //@ variant SIZE = 32 64
-//@ variant RESIDENT = 4 6 8
 //@ threads 128
 //@ tiers 75 80 90a
 
@@ -42,7 +41,7 @@ __device__ inline float power_of_two(float x) {
   return x;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) KERNEL(const Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, SIZE == 32 ? 6 : 4) KERNEL(const Args args) {
   __shared__ Rows queries, keys[2], values[2];
   admit_next_kernel();
   // Backwards, so that it starts on what the product before it left in L2.

@@ -14,7 +14,6 @@
 //@ args m_tiles: u32, n_tiles: u32, k_steps: u32, parts: u32, hidden: u32, epsilon: f32
 //@ variant T = f16 bf16
 //@ variant KIND = 0 1 2
-//@ variant STAGES = 5 4
 //@ threads 384
 //@ tiers 90a
 
@@ -23,7 +22,8 @@
 #include "include/linear.cuh"
 
 constexpr int CLUSTER = 2, DOWN = 2, ACROSS = 3, SLABS = DOWN * ACROSS, ROWS = DOWN * SLAB, COLUMNS = ACROSS * SLAB;
-constexpr int STAGE_BYTES = (DOWN + ACROSS) * SLAB_BYTES, SLOTS = STAGES == 5 ? 3 : 6;
+// One row of slabs can be on its way out.
+constexpr int STAGES = 5, STAGE_BYTES = (DOWN + ACROSS) * SLAB_BYTES, SLOTS = ACROSS;
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = 3;
 
@@ -76,17 +76,13 @@ __device__ void carry(const Args& args, Shared shared, int across) {
   for (uint32_t i = 0, count = tile_count(args); i < count; i++) {
     const Tile tile = own_tile(args, i);
     const int column = tile.column + across * SLAB;
-    if (KIND == CLOSE && SLOTS < SLABS) tile_prefetch(args.residual, column, tile.row + SLAB, 0);
-    for (int first = 0; first < DOWN; first += SLOTS / ACROSS) {
-      for (int down = first; down < first + SLOTS / ACROSS; down++) {
-        const uint32_t offered = shared.offered(i % 2, down * ACROSS + across);
-        barrier_expect(offered, KIND == CLOSE ? SLAB_BYTES : 0);
-        if (KIND == CLOSE) tile_load(shared.slot(down * ACROSS + across), args.residual, column, tile.row + down * SLAB, 0, offered);
-      }
-      for (int down = first; down < first + SLOTS / ACROSS; down++) {
-        barrier_wait(shared.written(i % 2, down * ACROSS + across), i / 2 % 2);
-        tile_store(args.y, column, tile.row + down * SLAB, 0, shared.slot(down * ACROSS + across));
-      }
+    if (KIND == CLOSE) tile_prefetch(args.residual, column, tile.row + SLAB, 0);
+    for (int down = 0; down < DOWN; down++) {
+      const uint32_t slab = down * ACROSS + across, offered = shared.offered(i % 2, slab);
+      barrier_expect(offered, KIND == CLOSE ? SLAB_BYTES : 0);
+      if (KIND == CLOSE) tile_load(shared.slot(across), args.residual, column, tile.row + down * SLAB, 0, offered);
+      barrier_wait(shared.written(i % 2, slab), i / 2 % 2);
+      tile_store(args.y, column, tile.row + down * SLAB, 0, shared.slot(across));
       wait_for_store_reads<0>();
     }
   }

@@ -31,8 +31,11 @@ fn folder(model: &str) -> warpline::Result<PathBuf> {
     if Path::new(model).is_dir() {
         return Ok(model.into());
     }
-    let report =
-        |name: &str, done, size| (Some(done) == size).then(|| eprintln!("downloaded {model}: {name}")).unwrap_or(());
+    let report = |name: &str, done, size| {
+        if Some(done) == size {
+            eprintln!("downloaded {model}: {name}");
+        }
+    };
     Download::new(model).progress(report).fetch()
 }
 

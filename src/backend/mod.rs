@@ -12,6 +12,7 @@ mod info;
 mod launch;
 pub mod nvtx;
 mod select;
+mod thread;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
@@ -20,3 +21,4 @@ pub use handles::{Buffer, Device, Event, Launch, Memory, Program, Queue, Replay,
 pub use info::{Backend, BackendPreference, Capabilities, DeviceInfo, EngineInfo, Skipped};
 pub use launch::{AutoRepresentation, Grid, Module, Value, View};
 pub use select::{Options, list_devices, open};
+pub use thread::start_thread;

@@ -8,4 +8,4 @@ pub(crate) mod abi;
 mod compile;
 
 #[cfg(feature = "build")]
-pub use compile::{BuildError, Kernels};
+pub use compile::Kernels;

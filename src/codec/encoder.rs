@@ -14,6 +14,18 @@ const WRITE_BYTES: usize = 1 << 20;
 /// Compresses what is written to it. The device works on earlier batches while the caller gives the next.
 ///
 /// Its calls block. The output is whole only after [`finish`](Self::finish).
+///
+/// ```
+/// # use warpline::*;
+/// # let engine = Engine::builder().build()?;
+/// use std::io::{self, Write};
+///
+/// let mut encoder = codec::Encoder::new(&engine, codec::Format::Archive, Vec::new())?;
+/// encoder.write_all(b"to and fro, to and fro")?;
+/// let stored = encoder.finish()?;
+/// assert_eq!(io::read_to_string(codec::Decoder::new(&engine, &stored[..], 1 << 20)?)?, "to and fro, to and fro");
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub struct Encoder<W: Write> {
     engine: Engine,
     format: Format,

@@ -3,13 +3,17 @@
 //! An [`Embedder`] or a [`Reranker`] loads a sentence-transformers or Hugging Face folder. Calls from
 //! any number of tasks are tokenised in parallel and merged into batches.
 //!
-//! ```no_run
-//! use warpline::embed::{Embedder, Input, Options};
+//! ```
+//! # #[cfg(feature = "hub")] {
+//! use warpline::embed::{DEFAULT_MODEL, Download, Embedder, Input, Options};
 //!
 //! let engine = warpline::Engine::builder().build()?;
-//! let embedder = Embedder::load(&engine, "all-MiniLM-L6-v2", Options::new())?;
+//! let folder = Download::new(DEFAULT_MODEL).fetch(); // with the feature `hub`; or any folder
+//! # let Ok(_) = folder else { return Ok(eprintln!("skipped: {folder:?}")) };
+//! let embedder = Embedder::load(&engine, folder?, Options::new())?;
 //! let vectors = embedder.embed(Input::texts(["A cat sat.", "Stocks fell."])).wait()?; // or .await
 //! assert_eq!(vectors.values.len(), 2 * embedder.dimension());
+//! # }
 //! # Ok::<(), warpline::Error>(())
 //! ```
 
@@ -30,7 +34,8 @@ pub use embedder::{Embedder, Vectors};
 pub use hub::Download;
 pub use input::Input;
 pub use options::Options;
-pub use reranker::Reranker;
+pub use reranker::{Reranker, Scores};
 
 /// The model that the command line and the example service use unless told otherwise.
+/// It never changes, because stored vectors belong to their model.
 pub const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";

@@ -31,6 +31,14 @@ impl Activation {
 }
 
 /// The function of each element.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[-1.0_f32, 2.0], [2])?;
+/// assert_eq!(stream.download(&ops::activate(&stream, ops::Activation::Relu, &x)?).wait()?, [0.0, 2.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn activate<T>(stream: &Stream, activation: Activation, x: &Tensor<T>) -> Result<Tensor<T>> {
     map(stream, x, |x| activation.of(x))
 }

@@ -7,6 +7,14 @@ use crate::error::{Result, require};
 use crate::runtime::{Stream, Tensor, Work};
 
 /// The mean of the squared differences, as a tensor with no axes.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (guess, truth) = (stream.upload(&[1.0_f32, 4.0], [2])?, stream.upload(&[1.0, 2.0], [2])?);
+/// assert_eq!(stream.download(&ops::mse(&stream, &guess, &truth)?).wait()?, [2.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn mse<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
     check_pair(stream, "mse", predictions, targets)?;
     let _operation = stream.operation("mse", Work::bytes(2 * targets.bytes()));

@@ -18,6 +18,14 @@ pub fn full<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, value: T) -
 }
 
 /// Joins tensors along `axis`, in which alone their shapes may differ.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (ones, twos) = (ops::full(&stream, [2, 1], 1)?, ops::full(&stream, [2, 2], 2)?);
+/// assert_eq!(stream.download(&ops::concatenate(&stream, &[&ones, &twos], 1)?).wait()?, [1, 2, 2, 1, 2, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn concatenate<T>(stream: &Stream, parts: &[&Tensor<T>], axis: isize) -> Result<Tensor<T>> {
     let first = parts.first().ok_or_else(|| Error::InvalidInput("there is nothing to concatenate".into()))?;
     let (axis, mut shape) = (first.layout().axis(axis)?, Dims::from_slice(first.shape()));

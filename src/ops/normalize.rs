@@ -11,10 +11,19 @@ use crate::runtime::layout::Dims;
 use crate::runtime::{Stream, Tensor, Work};
 
 const THREADS: usize = 256;
-/// What a thread keeps in registers.
+/// What a thread keeps in registers. Loaded one by one, each costs instructions even if it is past the row's end.
 const ITEMS: usize = 32;
+const FEW_ITEMS: usize = 8;
 
 /// `exp(x) / sum(exp(x))` along `axis`, without overflow.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[7.0_f32, 7.0, 0.0, f32::NEG_INFINITY], [2, 2])?;
+/// assert_eq!(stream.download(&ops::softmax(&stream, &x, -1)?).wait()?, [0.5, 0.5, 1.0, 0.0]);
+/// # Ok::<(), Error>(())
+/// ```
 pub fn softmax<T>(stream: &Stream, x: &Tensor<T>, axis: isize) -> Result<Tensor<T>> {
     check_float(stream, "softmax", x)?;
     let _operation = stream.operation("softmax", Work::bytes(2 * x.bytes()));
@@ -101,9 +110,12 @@ fn normalize_rows(stream: &Stream, x: &Tensor, affine: Option<[&Tensor; 2]>, eps
     }
     let [weight, bias] = affine.unwrap_or([x, x]);
     let width = rows::packet_width(&[x, weight, bias]);
-    // Enough lanes to hold the row, and to read whole cache lines where it is that long.
-    let line = (128 / (width * x.dtype().size())).min(32).min(len / width);
-    let lanes = len.div_ceil(ITEMS).max(line).next_power_of_two().min(THREADS);
+    // Enough lanes to hold the row, and with packets to read whole cache lines where it is that long.
+    let (items, line) = match width {
+        1 => (if len <= FEW_ITEMS * THREADS { FEW_ITEMS } else { ITEMS }, 1),
+        _ => (ITEMS, (len / width).min(8)),
+    };
+    let lanes = len.div_ceil(items).max(line).next_power_of_two().min(THREADS);
     for batch in rows::batches(stream, [x, &y]) {
         let x = &rows::take(x, &batch);
         let [weight, bias] = affine.unwrap_or([x, x]);
@@ -120,6 +132,7 @@ fn normalize_rows(stream: &Stream, x: &Tensor, affine: Option<[&Tensor; 2]>, eps
                 lanes: lanes as u32,
                 epsilon,
                 width,
+                items,
                 norm,
             };
             // SAFETY: the kernel stays within `len` of each of the rows, which are whole packets.

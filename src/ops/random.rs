@@ -15,6 +15,15 @@ use crate::runtime::{Element, Stream, Tensor, Work};
 ///
 /// An element depends only on the seed, the type and its row-major index, and has the same bits on
 /// every device. It is not for cryptography.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let draw = |seed| stream.download(&ops::uniform::<f32>(&stream, [100], seed)?).wait();
+/// assert_eq!(draw(7)?, draw(7)?);
+/// assert!(draw(8)?.iter().all(|x| (0.0..1.0).contains(x)));
+/// # Ok::<(), Error>(())
+/// ```
 pub fn uniform<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, seed: u64) -> Result<Tensor<T>> {
     random(stream, "uniform", shape.as_ref(), seed, |[first, second]| match T::DTYPE {
         DType::F16 => fraction(first, 11, Kind::F32),

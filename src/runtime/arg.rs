@@ -18,6 +18,12 @@ enum Kind<'a> {
     Indices(&'a [usize]),
 }
 
+impl std::fmt::Debug for Arg<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Arg").finish_non_exhaustive()
+    }
+}
+
 impl<'a> Arg<'a> {
     /// For `&[T]`. The kernel gets the view's first element; strides are its own business.
     pub fn read<T>(tensor: &'a Tensor<T>) -> Self {

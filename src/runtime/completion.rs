@@ -15,7 +15,7 @@ use super::lane::{Lane, Mark};
 use super::lanes::Lanes;
 use crate::backend::exit::Busy;
 use crate::backend::{Device, pause_after};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub struct Waiter {
     /// Already fenced. `None` waits for the deadline alone.
@@ -51,11 +51,8 @@ impl Completion {
     pub fn start(lanes: Arc<Lanes>, device: Arc<Device>) -> Result<Self> {
         let inbox = Arc::new(Inbox::default());
         let shared = inbox.clone();
-        let thread = thread::Builder::new().name("warpline-wake".into()).spawn(move || run(&shared, &lanes, &device));
-        Ok(Self {
-            inbox,
-            thread: Some(thread.map_err(|error| Error::Driver(format!("cannot start a thread: {error}")))?),
-        })
+        let thread = crate::backend::start_thread("warpline-wake", move || run(&shared, &lanes, &device))?;
+        Ok(Self { inbox, thread: Some(thread) })
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

@@ -14,6 +14,7 @@ const MAX_RANK: usize = 6;
 const COPY_ELEMENTS_PER_BLOCK: usize = 256 * 8;
 /// With a shorter side, most of a transposing tile would be empty.
 const MIN_TRANSPOSE_SIDE: usize = 12;
+const STRETCH: usize = 256;
 
 impl Stream {
     /// A new contiguous tensor with the elements of any view.
@@ -42,11 +43,18 @@ impl Stream {
         let [from, to] = &mut layouts[..] else { unreachable!("two layouts went in") };
         let dtype = widen(source.dtype(), &mut [(from, source.misalignment()), (to, target.misalignment())]);
         split::elementwise(collapse_all(&layouts), &[dtype.size(); 2], MAX_RANK, self.capabilities(), |piece| {
-            let source = &source.view_as(dtype, piece[0].clone());
-            target.with_view_as(dtype, piece[1].clone(), |target| match turned_axis(&piece[0], &piece[1]) {
-                Some(axis) => self.transpose(source, target, axis),
-                None => self.copy_strided(source, target),
-            })
+            let mut copy = |from: &Layout, to: &Layout| {
+                let source = &source.view_as(dtype, from.clone());
+                target.with_view_as(dtype, to.clone(), |target| match turned_axis(from, to) {
+                    Some(axis) => self.transpose(source, target, axis),
+                    None => self.copy_strided(source, target),
+                })
+            };
+            if !is_interleaved(&piece[0]) {
+                return copy(&piece[0], &piece[1]);
+            }
+            let [from, to] = [&piece[0], &piece[1]].map(in_stretches);
+            from.iter().zip(&to).filter(|(from, _)| !from.shape.contains(&0)).try_for_each(|(from, to)| copy(from, to))
         })
     }
 
@@ -108,4 +116,16 @@ fn turned_axis(from: &Layout, to: &Layout) -> Option<usize> {
     let last =
         from.rank().checked_sub(1).filter(|&last| last <= 2 && to.strides[last] == 1 && from.strides[last] > 1)?;
     (0..last).find(|&axis| from.strides[axis] == 1 && from.shape[axis].min(from.shape[last]) >= MIN_TRANSPOSE_SIDE)
+}
+
+/// Whether the source is a few long channels, each of which a plain copy would read through all of it.
+fn is_interleaved(from: &Layout) -> bool {
+    from.rank() == 2 && from.strides[0] == 1 && from.shape[0] < MIN_TRANSPOSE_SIDE && from.shape[1] >= 1 << 16
+}
+
+/// The same elements with the channels taking turns, so that a block uses all that it reads; and the remainder.
+fn in_stretches(view: &Layout) -> [Layout; 2] {
+    let ([channels, len], [across, along]) = ([0, 1].map(|i| view.shape[i]), [0, 1].map(|i| view.strides[i]));
+    let whole = Layout::new(&[len / STRETCH, channels, STRETCH], &[STRETCH * along, across, along], view.offset);
+    [whole, view.window([&(0..channels), &(len - len % STRETCH..len)])]
 }

@@ -14,6 +14,15 @@ use crate::error::Result;
 /// A slice in the engine's host pool. On CUDA it is pinned, and copies at the bus's speed.
 ///
 /// A transfer takes it by value and hands it back when the device has finished with it.
+///
+/// ```
+/// # use warpline::*;
+/// # let engine = Engine::builder().build()?;
+/// # let stream = engine.stream()?;
+/// let buffer = stream.download_into(&ops::full(&stream, [3], 7_u32)?, engine.host_buffer(3)?).wait()?;
+/// assert_eq!(buffer[..], [7, 7, 7]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct HostBuffer<T> {
     pub(super) allocation: Allocation,
     len: usize,

@@ -39,6 +39,20 @@ pub struct KernelBuilder(Kernel);
 impl Kernel {
     /// Starts a kernel from code that is known only at run time. `args` is its argument list, such
     /// as `"x: &[f32], y: &mut [f32], n: usize"`.
+    ///
+    /// ```
+    /// # use warpline::*;
+    /// let shader = "@compute @workgroup_size(THREADS) fn main(at: Position) {
+    ///     if thread_index(at) < args.n { y_store(thread_index(at), thread_index(at)); }
+    /// }";
+    /// let engine = Engine::builder().backend(BackendPreference::Wgpu).build()?; // `.ptx` adds a form for CUDA
+    /// let (kernel, stream) = (Kernel::builder("count", "y: &mut [u32], n: usize").wgsl(shader).build()?, engine.stream()?);
+    /// let mut y = stream.empty::<u32>([3])?;
+    /// // SAFETY: the shader writes only the first `n` elements.
+    /// unsafe { stream.launch(&kernel, Grid::threads(3), &[Arg::write(&mut y), Arg::index(3)]) }?;
+    /// assert_eq!(stream.download(&y).wait()?, [0, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn builder(name: impl Into<String>, args: impl Into<String>) -> KernelBuilder {
         let (name, args, ptx) = (name.into().into(), args.into().into(), Ptx::Tiered(&[]));
         KernelBuilder(Self {

@@ -72,6 +72,18 @@ impl Session {
 impl Engine {
     /// Starts timing every operation, kernel and span by the device's clock. Each then costs a few
     /// microseconds more. A profile keeps the first 100,000.
+    ///
+    /// ```
+    /// # use warpline::*;
+    /// # let engine = Engine::builder().build()?;
+    /// # let stream = engine.stream()?;
+    /// engine.start_profile()?;
+    /// ops::sum(&stream, &ops::full(&stream, [1000], 1.0_f32)?, None)?;
+    /// let profile = engine.finish_profile().wait()?;
+    /// assert!(profile.rows().iter().any(|row| row.name == "sum"));
+    /// println!("{profile}");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn start_profile(&self) -> Result<()> {
         let (mark, origin) = self.stream()?.timestamp()?;
         let mut session = self.0.profiler.session.lock();

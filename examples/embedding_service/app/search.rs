@@ -99,7 +99,7 @@ pub async fn find(
     let library = app.library.read().await;
     let texts: Vec<String> = ids.iter().map(|&id| library.texts[id as usize].clone()).collect();
     drop(library);
-    let scores = app.reranker.score(&query, Input::texts(&texts)).timeout(DEADLINE).await?;
+    let scores = app.reranker.score(&query, Input::texts(&texts)).timeout(DEADLINE).await?.values;
     let mut order: Vec<usize> = (0..count).collect();
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     let results = order.into_iter().take(k).map(|i| json!({"id": ids[i], "text": texts[i], "score": scores[i]}));

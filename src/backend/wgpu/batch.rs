@@ -57,8 +57,8 @@ impl Batch {
                 count,
             })
         });
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        let mut pass = None;
+        let new_encoder = || gpu.device.create_command_encoder(&Default::default());
+        let (mut encoder, mut pass, mut encoded, mut replays) = (new_encoder(), None, Vec::new(), Vec::new());
         let (mut events, mut stamps, mut transfers) = (Vec::new(), Vec::new(), Vec::new());
 
         for command in commands {
@@ -66,8 +66,9 @@ impl Batch {
             match command {
                 Command::Launch(launch) => launch.bind().encode(pass.get_or_insert_with(begin)),
                 Command::Replay(replay) => {
-                    let pass = pass.get_or_insert_with(begin);
-                    replay.0.iter().for_each(|dispatch| dispatch.encode(pass));
+                    pass = None;
+                    encoded.extend([std::mem::replace(&mut encoder, new_encoder()).finish(), replay.take_commands()]);
+                    replays.push(replay);
                 }
                 Command::Transfer(transfer) => {
                     pass = None;
@@ -94,7 +95,7 @@ impl Batch {
         }
         drop(pass);
         let readback = queries.map(|queries| resolve(gpu, &mut encoder, &queries, count));
-        gpu.queue.submit([encoder.finish()]);
+        gpu.queue.submit(encoded.into_iter().chain([encoder.finish()]));
 
         let outstanding = Arc::new(AtomicUsize::new(1 + transfers.len() + readback.iter().len()));
         let map = |buffer: &wgpu::Buffer, mode| {
@@ -113,6 +114,7 @@ impl Batch {
         readback.iter().for_each(|buffer| map(buffer, MapMode::Read));
         let submission = outstanding.clone();
         gpu.queue.on_submitted_work_done(move || _ = submission.fetch_sub(1, Ordering::AcqRel));
+        replays.iter().for_each(Replay::encode_ahead);
         Self { outstanding, events, timestamps: readback.map(|buffer| (buffer, stamps)) }
     }
 

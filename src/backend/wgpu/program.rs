@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use wgpu::util::DeviceExt;
 
 use super::device::immediate_bytes;
@@ -57,7 +58,13 @@ pub struct Launch {
 pub struct Dispatch(Launch, wgpu::BindGroup);
 
 #[derive(Clone)]
-pub struct Replay(pub(super) Arc<Owned<Vec<Dispatch>>>);
+pub struct Replay(Arc<Owned<Recorded>>);
+
+struct Recorded {
+    dispatches: Vec<Dispatch>,
+    /// wgpu submits a command buffer only once, so the next is encoded while the last one runs.
+    next: Mutex<Option<wgpu::CommandBuffer>>,
+}
 
 impl Program {
     pub(super) fn load(gpu: &Arc<Gpu>, cache: Option<&PipelineCache>, module: Module<'_>) -> Result<Self> {
@@ -248,6 +255,23 @@ impl Dispatch {
 
 impl Replay {
     pub(super) fn build(gpu: &Arc<Gpu>, launches: impl Iterator<Item = Launch>) -> Result<Self> {
-        Ok(Self(Arc::new(gpu.create(Error::Driver, || launches.map(Launch::bind).collect())?)))
+        let record = || Recorded { dispatches: launches.map(Launch::bind).collect(), next: Mutex::default() };
+        Ok(Self(Arc::new(gpu.create(Error::Driver, record)?)))
+    }
+
+    pub(super) fn take_commands(&self) -> wgpu::CommandBuffer {
+        self.0.next.lock().take().unwrap_or_else(|| self.encode())
+    }
+
+    pub(super) fn encode_ahead(&self) {
+        self.0.next.lock().get_or_insert_with(|| self.encode());
+    }
+
+    fn encode(&self) -> wgpu::CommandBuffer {
+        let mut encoder = self.0.gpu.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        self.0.dispatches.iter().for_each(|dispatch| dispatch.encode(&mut pass));
+        drop(pass);
+        encoder.finish()
     }
 }

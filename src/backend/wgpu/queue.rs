@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::batch::{Command, Transfer};
@@ -31,8 +31,7 @@ impl Queue {
     pub(super) fn start(gpu: &Arc<Gpu>) -> Result<Self> {
         let (sender, commands) = mpsc::channel();
         let shared = gpu.clone();
-        let thread = thread::Builder::new().name("warpline-wgpu".into()).spawn(move || worker::run(&shared, &commands));
-        let thread = thread.map_err(|error| Error::Driver(format!("cannot start a thread: {error}")))?;
+        let thread = crate::backend::start_thread("warpline-wgpu", move || worker::run(&shared, &commands))?;
         Ok(Self { gpu: gpu.clone(), worker: Some((sender, thread)) })
     }
 

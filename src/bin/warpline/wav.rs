@@ -10,6 +10,9 @@ use symphonia::core::formats::FormatReader;
 use symphonia::core::io::MediaSourceStream;
 use symphonia::default::formats::WavReader;
 
+/// Writing to a pipe, SoX declares this many bytes, rounded down to whole frames.
+const UNKNOWN_BYTES: u64 = 0x7fff_f000;
+
 pub struct Recording {
     /// At full scale, 1.
     pub samples: Vec<f32>,
@@ -28,6 +31,9 @@ pub fn read(path: &Path, channel: Option<usize>, notes: &mut Vec<String>) -> Res
         let format = track.codec_params.as_ref().and_then(|codec| codec.audio()).context("it has no audio")?;
         let (declared, rate) = (track.num_frames, format.sample_rate.filter(|&rate| rate > 0));
         let channels = format.channels.as_ref().map_or(1, |channels| channels.count());
+        let frame_bytes =
+            channels as u64 * u64::from(format.bits_per_coded_sample.or(format.bits_per_sample).unwrap_or(0) / 8);
+        let declared = declared.filter(|&frames| UNKNOWN_BYTES.checked_div(frame_bytes) != Some(frames));
         ensure!(channel.is_none_or(|channel| channel < channels), "its last channel is {}", channels - 1);
         let decoder = symphonia::default::get_codecs().make_audio_decoder(format, &Default::default());
         let mut decoder = decoder.context("its samples are compressed; save them as PCM or float")?;

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 /// A level of CUDA hardware features. A device runs the highest tier that it can.
 ///
-/// Prints and parses as `50`, `75`, `80` or `90a`.
+/// Prints and parses as `50`, `75`, `80` or `90a`. A tier orders after those whose code it can also run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Tier {

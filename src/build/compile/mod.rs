@@ -31,21 +31,8 @@ pub struct Kernels {
     folders: Vec<PathBuf>,
     ptx_cache: Option<PathBuf>,
     spirv_cache: Option<PathBuf>,
-    out_dir: Option<PathBuf>,
     skip_cuda: bool,
 }
-
-/// Why kernels did not build, with the compiler's message.
-#[derive(Debug)]
-pub struct BuildError(String);
-
-impl fmt::Display for BuildError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for BuildError {}
 
 /// The files that share one stem, and so make one kernel.
 #[derive(Default)]
@@ -88,28 +75,17 @@ impl Kernels {
         self
     }
 
-    /// Writes to `folder` in place of `$OUT_DIR`.
-    pub fn out_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.out_dir = Some(folder.into());
-        self
-    }
-
     /// Compiles the kernels, or prints the cause and fails the build.
     pub fn compile(self) {
-        if let Err(error) = self.try_compile() {
+        if let Err(error) = self.run() {
             eprintln!("error: {error}");
             std::process::exit(1);
         }
     }
 
-    /// Compiles the kernels.
-    pub fn try_compile(self) -> std::result::Result<(), BuildError> {
-        self.run().map_err(BuildError)
-    }
-
     fn run(self) -> Result<()> {
-        let out_dir = self.out_dir.clone().or_else(|| env::var_os("OUT_DIR").map(PathBuf::from));
-        let out_dir = absolute(&out_dir.ok_or("OUT_DIR is not set: call this from a build script")?)?;
+        let out_dir = env::var_os("OUT_DIR").ok_or("OUT_DIR is not set: call this from a build script")?;
+        let out_dir = absolute(Path::new(&out_dir))?;
         let mut ptx = nvcc::PtxBuild::new(&out_dir, self.ptx_cache.as_deref());
         let mut modules = outputs::Outputs::new(out_dir.join("spv"), self.spirv_cache.as_deref());
         let mut code = String::new();

@@ -79,6 +79,7 @@ pub fn kernel(declaration: &Declaration, forms: &Forms) -> String {
     format!(
         "/// The arguments of kernel `{name}`.
 #[allow(dead_code)]
+#[must_use]
 pub struct {type_name}{lifetime} {{\n{fields}}}
 
 #[allow(dead_code, clippy::all, clippy::pedantic)]

@@ -1,6 +1,7 @@
 //! The encoder's shape, from `config.json`, and what each family calls its weights.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Folder;
 use crate::embed::sequences::{Numbering, TYPE_SHIFT};
@@ -11,6 +12,14 @@ const FILE: &str = "config.json";
 const MAX_HEAD_SIZE: usize = 64;
 /// Far past any encoder, and small enough that no product of two sizes overflows.
 const MAX_SIZE: usize = 1 << TYPE_SHIFT;
+/// DistilBERT's keys, and the others' for the same. A file may carry both.
+const DISTILLED_KEYS: [(&str, &str); 5] = [
+    ("n_layers", "num_hidden_layers"),
+    ("dim", "hidden_size"),
+    ("n_heads", "num_attention_heads"),
+    ("hidden_dim", "intermediate_size"),
+    ("activation", "hidden_act"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
@@ -35,25 +44,15 @@ pub struct Architecture {
 }
 
 #[derive(Deserialize)]
-struct Kind {
-    model_type: String,
-}
-
-#[derive(Deserialize)]
 struct Config {
-    #[serde(alias = "n_layers")]
     num_hidden_layers: usize,
-    #[serde(alias = "dim")]
     hidden_size: usize,
-    #[serde(alias = "n_heads")]
     num_attention_heads: usize,
-    #[serde(alias = "hidden_dim")]
     intermediate_size: usize,
     max_position_embeddings: usize,
     vocab_size: usize,
     type_vocab_size: Option<usize>,
     pad_token_id: Option<u32>,
-    #[serde(alias = "activation")]
     hidden_act: Option<String>,
     layer_norm_eps: Option<f32>,
     position_embedding_type: Option<String>,
@@ -63,7 +62,8 @@ struct Config {
 impl Architecture {
     pub fn read(folder: &Folder) -> Result<Self> {
         let refuse = |what: String| Err(folder.unsupported(FILE, what));
-        let family = match folder.json::<Kind>(FILE)?.model_type.as_str() {
+        let mut file: Value = folder.json(FILE)?;
+        let family = match file["model_type"].as_str().ok_or_else(|| folder.fault(FILE, "it has no model_type"))? {
             "bert" => Family::Bert,
             "distilbert" => Family::DistilBert,
             "roberta" | "xlm-roberta" => Family::Roberta,
@@ -72,7 +72,12 @@ impl Architecture {
                 return refuse(format!("architecture {other:?} (not bert, distilbert, roberta, xlm-roberta or mpnet)"));
             }
         };
-        let config: Config = folder.json(FILE)?;
+        for (own, usual) in DISTILLED_KEYS.into_iter().filter(|_| family == Family::DistilBert) {
+            if let Some(value) = file.get(own).cloned() {
+                file[usual] = value;
+            }
+        }
+        let config = Config::deserialize(file).map_err(|error| folder.fault(FILE, error))?;
         let activation = match config.hidden_act.as_deref() {
             None | Some("gelu") => Activation::Gelu,
             Some("relu") => Activation::Relu,

@@ -24,8 +24,8 @@ impl Folder {
     /// A model's own files give some names, and those must not lead out of it.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
         let stays = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        require!(stays, "{} refers to {name:?}, which is outside it", self.0.display());
-        Ok(self.0.join(name))
+        let outside = || Error::Corrupt(format!("{} refers to {name:?}, which is outside it", self.0.display()));
+        stays.then(|| self.0.join(name)).ok_or_else(outside)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -34,7 +34,7 @@ impl Folder {
     }
 
     pub fn bytes(&self, name: &str) -> Result<Vec<u8>> {
-        let bytes = fs::read(self.path(name)?).map_err(|error| self.fault(name, error))?;
+        let bytes = fs::read(self.path(name)?).map_err(|error| self.unreadable(name, error))?;
         if bytes.starts_with(b"version https://git-lfs") {
             return Err(self.fault(name, "it is a Git LFS pointer; run `git lfs pull`"));
         }
@@ -55,7 +55,11 @@ impl Folder {
     }
 
     pub fn fault(&self, name: &str, why: impl Display) -> Error {
-        Error::InvalidInput(format!("{}: {why}", self.0.join(name).display()))
+        Error::Corrupt(format!("{}: {why}", self.0.join(name).display()))
+    }
+
+    pub fn unreadable(&self, name: &str, why: impl Display) -> Error {
+        Error::Io(format!("cannot read {}: {why}", self.0.join(name).display()))
     }
 
     pub fn unsupported(&self, name: &str, what: impl Display) -> Error {

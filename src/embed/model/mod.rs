@@ -12,6 +12,8 @@ pub use architecture::{Architecture, Family};
 #[cfg(feature = "hub")]
 pub use modules::folders as module_folders;
 pub use modules::{Head, Pooling, Stage};
+#[cfg(feature = "hub")]
+pub use settings::SENTENCE_ENCODER;
 pub use settings::TextSettings;
 pub use weights::Weights;
 #[cfg(feature = "hub")]

@@ -3,12 +3,30 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{Architecture, Folder};
 use crate::error::Result;
 
 pub const SENTENCE_MODEL: &str = "config_sentence_transformers.json";
-const SENTENCE_ENCODER: &str = "sentence_bert_config.json";
+/// The first that is there holds; the others are older names.
+pub const SENTENCE_ENCODER: [&str; 4] = [
+    "sentence_bert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_xlm-roberta_config.json",
+];
+/// These would override what the other files say, or how a text is read.
+const ENCODER_OVERRIDES: [&str; 8] = [
+    "tokenizer_args",
+    "processor_kwargs",
+    "processing_kwargs",
+    "config_args",
+    "config_kwargs",
+    "query_length",
+    "document_length",
+    "query_expansion",
+];
 const TOKENIZER: &str = "tokenizer_config.json";
 
 pub struct TextSettings {
@@ -41,6 +59,27 @@ struct TokenizerConfig {
 struct EncoderConfig {
     max_seq_length: Option<usize>,
     do_lower_case: Option<bool>,
+    modality_config: Option<Map<String, Value>>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+impl EncoderConfig {
+    fn read(folder: &Folder) -> Result<Self> {
+        let Some(file) = SENTENCE_ENCODER.into_iter().find(|name| folder.has(name)) else { return Ok(Self::default()) };
+        let config: Self = folder.json(file)?;
+        let is_set = |value: &Value| !value.is_null() && value.as_object().is_none_or(|map| !map.is_empty());
+        if let Some(key) = ENCODER_OVERRIDES.into_iter().find(|&key| config.rest.get(key).is_some_and(is_set)) {
+            return Err(folder.unsupported(file, key));
+        }
+        for (modality, how) in config.modality_config.iter().flatten() {
+            let output = how["method_output_name"].as_str().unwrap_or_default();
+            if modality != "text" || !["last_hidden_state", "logits"].contains(&output) {
+                return Err(folder.unsupported(file, format!("modality {modality:?} with output {output:?}")));
+            }
+        }
+        Ok(config)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -57,7 +96,7 @@ impl TextSettings {
         if let Some(side) = tokenizer.truncation_side.filter(|side| side != "right") {
             return Err(encoder.unsupported(TOKENIZER, format!("truncation_side {side:?}")));
         }
-        let EncoderConfig { max_seq_length, do_lower_case } = encoder.json_or_default(SENTENCE_ENCODER)?;
+        let EncoderConfig { max_seq_length, do_lower_case, .. } = EncoderConfig::read(encoder)?;
         let wanted = max_seq_length.or(tokenizer.model_max_length.map(|length| length as usize));
 
         let ModelConfig { prompts, default_prompt_name, .. } = root.json_or_default(SENTENCE_MODEL)?;

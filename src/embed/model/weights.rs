@@ -36,7 +36,7 @@ impl Weights {
     pub fn read(folder: &Folder) -> Result<Self> {
         let names = if folder.has(FILE) { [FILE.to_owned()].into() } else { shard_names(folder)? };
         if names.is_empty() {
-            return Err(folder.fault(FILE, "it is missing, and weights are read from safetensors alone"));
+            return Err(folder.unreadable(FILE, "it is missing, and weights are read from safetensors alone"));
         }
         let mut weights = Self { folder: folder.clone(), files: Vec::new(), tensors: HashMap::new() };
         for name in &names {

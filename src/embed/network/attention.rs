@@ -82,7 +82,7 @@ impl Attention {
         let mut y = stream.output(qkv.dtype(), &[batch.capacity.tokens, self.width()])?;
         let _operation = stream.operation("attention", Work::bytes(qkv.bytes() + y.bytes()));
         macro_rules! launch {
-            ($kernel:ident, $qkv:expr, $y:expr $(, $f:ident: $v:expr)?) => {{
+            ($kernel:ident, $qkv:expr, $y:expr) => {{
                 let kernel = $kernel {
                     qkv: $qkv,
                     tiles: &batch.tiles,
@@ -93,7 +93,6 @@ impl Attention {
                     scale: self.scale,
                     has_bias: self.has_bias.into(),
                     size: self.size,
- $($f: $v)?
                 };
                 // SAFETY: a block stays within its tile's text, which lies within the batch, and
                 // writes only its own head of the tile's rows.
@@ -101,9 +100,7 @@ impl Attention {
             }};
         }
         match plan(stream.capabilities(), qkv.dtype()) {
-            Method::Mma => {
-                launch!(AttentionMma, qkv, &mut y, resident: super::deferred::tune("RES", if self.size == 32 { 6 } else { 4 }))
-            }
+            Method::Mma => launch!(AttentionMma, qkv, &mut y),
             Method::Cooperative => launch!(AttentionCooperative, &qkv.typed()?, y.cast_mut()),
             Method::Plain => launch!(AttentionPlain, qkv, &mut y),
         }?;

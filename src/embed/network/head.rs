@@ -22,7 +22,7 @@ pub struct Head {
 }
 
 enum Step {
-    Dense(Affine, Option<Activation>),
+    Dense(Box<Affine>, Option<Activation>),
     Normalize,
     Truncate(usize),
 }
@@ -45,7 +45,7 @@ impl Head {
                     } else {
                         loader.upload(&vec![0.0; width], &[width])
                     }?;
-                    Step::Dense(Affine { weight, bias }, activation)
+                    Step::Dense(Box::new(Affine { weight, bias }), activation)
                 }
                 Stage::Normalize => Step::Normalize,
                 Stage::Truncate(len) => {

@@ -5,6 +5,7 @@ mod batch;
 mod deferred;
 mod head;
 mod layer;
+mod linear;
 mod look_up;
 mod parameters;
 
@@ -16,9 +17,10 @@ use crate::build::abi::DType;
 use crate::error::{Error, Result};
 use crate::runtime::{Stream, Tensor};
 use attention::Attention;
-use deferred::{Deferred, Rows};
+use deferred::Deferred;
 use head::Head;
 use layer::Layer;
+use linear::Rows;
 use look_up::Tables;
 use parameters::Loader;
 
@@ -46,7 +48,7 @@ impl Network {
         for index in 0..architecture.layers {
             let values = loader.layer(architecture, attention.size, index)?;
             let layer = Layer::upload(loader, &values, architecture)?;
-            if deferred::suits(stream.capabilities(), dtype, architecture) {
+            if linear::suits(stream.capabilities(), dtype, architecture) {
                 deferred.push(Deferred::upload(loader, &values, before.as_ref(), &layer, *epsilon)?);
             }
             layers.push(layer);
@@ -73,7 +75,7 @@ impl Network {
     pub fn run(&self, stream: &Stream, batch: &Batch) -> Result<Tensor<f32>> {
         let _span = stream.span("encoder");
         let first = self.tables.look_up(stream, batch)?;
-        let method = deferred::plan(stream.capabilities(), batch.capacity.tokens, first.shape()[1]);
+        let method = linear::plan(stream.capabilities(), batch.capacity.tokens, first.shape()[1]);
         let last = match (method, self.layers.last()) {
             (Some(method), Some(last)) if !self.deferred.is_empty() => {
                 let first = Rows::normalized(stream, first, method)?;

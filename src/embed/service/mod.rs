@@ -25,6 +25,8 @@ use turns::Turns;
 
 /// Two rounds of the largest matrix tiles.
 const BATCH_TOKENS_EACH: usize = 256;
+/// One runs while the next is packed and enqueued.
+const BATCHES_IN_FLIGHT: usize = 2;
 /// A caller tokenises this much itself, which is quicker than waking a thread.
 const INLINE_TEXT_BYTES: usize = 512;
 const INLINE_TOKEN_BYTES: usize = 256 << 10;
@@ -37,7 +39,7 @@ pub struct Service {
     pipeline: Arc<Pipeline>,
     backlog: Arc<Backlog>,
     readers: Vec<JoinHandle<()>>,
-    dispatcher: Option<JoinHandle<()>>,
+    dispatchers: Vec<JoinHandle<()>>,
     width: usize,
     engine: Engine,
 }
@@ -60,8 +62,10 @@ impl Service {
             Arc::new(Pipeline { tokenizer, runner, unread: Turns::new(), ready: Turns::new(), batch_tokens });
         let backlog = Backlog::new(options.queue_bytes);
         let mut service =
-            Self { pipeline, backlog, readers: Vec::new(), dispatcher: None, width, engine: engine.clone() };
-        service.dispatcher = Some(service.spawn("warpline-batch", Pipeline::dispatch)?);
+            Self { pipeline, backlog, readers: Vec::new(), dispatchers: Vec::new(), width, engine: engine.clone() };
+        for _ in 0..BATCHES_IN_FLIGHT {
+            service.dispatchers.push(service.spawn("warpline-batch", Pipeline::dispatch)?);
+        }
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             service.readers.push(service.spawn("warpline-text", Pipeline::read)?);
         }
@@ -70,8 +74,7 @@ impl Service {
 
     fn spawn(&self, name: &str, life: fn(&Pipeline)) -> Result<JoinHandle<()>> {
         let pipeline = self.pipeline.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || life(&pipeline));
-        thread.map_err(|error| Error::Driver(format!("cannot start a thread: {error}")))
+        crate::backend::start_thread(name, move || life(&pipeline))
     }
 
     pub fn width(&self) -> usize {
@@ -167,6 +170,6 @@ impl Drop for Service {
         self.pipeline.unread.close();
         self.readers.drain(..).for_each(|thread| drop(join(thread)));
         self.pipeline.ready.close();
-        self.dispatcher.take().map(join);
+        self.dispatchers.drain(..).for_each(|thread| drop(join(thread)));
     }
 }

@@ -1,6 +1,5 @@
-//! The stages behind the calls: threads that tokenise, and one that keeps the device busy.
+//! The stages behind the calls: threads that tokenise, and threads that keep the device busy.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,8 +14,6 @@ use crate::embed::sequences::Sequences;
 use crate::embed::tokenize::{Lead, Tokenizer};
 use crate::error::Result;
 
-/// One runs while the next is packed and enqueued.
-const BATCHES_IN_FLIGHT: usize = 2;
 /// Calls take turns by pieces of this share of a batch.
 const PIECES_PER_BATCH: usize = 16;
 
@@ -74,27 +71,24 @@ impl Pipeline {
         }
     }
 
-    /// The life of the batching thread.
+    /// The life of a batching thread, which has one batch in flight.
     pub fn dispatch(&self) {
-        let mut in_flight = VecDeque::new();
-        while !in_flight.is_empty() || self.ready.wait() {
-            let Some(_busy) = Busy::begin() else { return std::mem::forget(in_flight) };
-            while in_flight.len() < BATCHES_IN_FLIGHT {
-                let mut tokens = 0;
-                let pieces = self.ready.take(|Piece { sequences, .. }| {
-                    let is_first = tokens == 0;
-                    tokens += sequences.tokens.len();
-                    is_first || tokens <= self.batch_tokens
-                });
-                if pieces.is_empty() {
-                    break;
-                }
-                let calls: Vec<Arc<Call>> = pieces.iter().map(|(call, _)| call.clone()).collect();
-                in_flight.push_back((self.runner.lock().launch(pieces), calls));
+        while self.ready.wait() {
+            let Some(_busy) = Busy::begin() else { return };
+            // What comes during the wait for the runner joins the batch.
+            let (mut runner, mut tokens) = (self.runner.lock(), 0);
+            let pieces = self.ready.take(|Piece { sequences, .. }| {
+                let is_first = tokens == 0;
+                tokens += sequences.tokens.len();
+                is_first || tokens <= self.batch_tokens
+            });
+            if pieces.is_empty() {
+                continue;
             }
-            if let Some((batch, calls)) = in_flight.pop_front()
-                && let Err(error) = batch.wait()
-            {
+            let calls: Vec<Arc<Call>> = pieces.iter().map(|(call, _)| call.clone()).collect();
+            let batch = runner.launch(pieces);
+            drop(runner);
+            if let Err(error) = batch.wait() {
                 calls.iter().for_each(|call| call.fail(error.clone()));
             }
         }

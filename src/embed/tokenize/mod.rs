@@ -11,7 +11,7 @@ use tokenizers::normalizers::{Lowercase, NormalizerWrapper, Sequence};
 use super::input::{Items, Prompt};
 use super::model::Model;
 use super::sequences::{Numbering, Sequences};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result};
 use ascii::AsciiPieces;
 use template::Template;
 
@@ -67,7 +67,9 @@ impl Tokenizer {
 
         let [single, pair] = [false, true].map(|is_pair| guarded(|| Template::of(&library, is_pair)).map_err(fault));
         let (single, pair) = (single?, pair?);
-        require!(text.max_tokens > pair.specials(), "a maximum length of {} leaves no room for text", text.max_tokens);
+        if text.max_tokens <= pair.specials() {
+            return Err(fault(format!("a maximum length of {} leaves no room for text", text.max_tokens)));
+        }
         Ok(Self {
             shortcut: AsciiPieces::of(&library),
             library,

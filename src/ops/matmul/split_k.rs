@@ -12,8 +12,12 @@ pub fn plan(device: &Capabilities, dtype: DType, Sizes { batches, m, n, k }: Siz
     let tiles = m.div_ceil(64) * n.div_ceil(64);
     // The further launches cost about as much as this length of k.
     let worthwhile = if super::mma::can_run(device, dtype) { 4096 } else { 512 };
-    let depth = k.div_ceil((2 * device.multiprocessors).div_ceil(tiles)).max(worthwhile / 8).next_multiple_of(64);
-    (batches == 1 && k >= worthwhile && 4 * tiles <= device.multiprocessors).then_some(depth)
+    // Only CUDA's tensor-core kernels fetch far ahead. The others hide their waits behind more blocks.
+    let fetches_ahead = device.tier.is_some() && super::mma::can_run(device, dtype);
+    let parts = (if fetches_ahead { 2 } else { 4 } * device.multiprocessors).div_ceil(tiles);
+    let most_tiles = device.multiprocessors / if fetches_ahead || k < 2048 { 4 } else { 1 };
+    let depth = k.div_ceil(parts).max(worthwhile / 8).next_multiple_of(64);
+    (batches == 1 && k >= worthwhile && tiles <= most_tiles).then_some(depth)
 }
 
 pub fn run(

@@ -36,7 +36,7 @@ fn modules(kinds: &[(&str, &str)]) -> Value {
         .collect()
 }
 
-/// Shards of `f32` with a prefix and old names, in a subfolder, and JSON from a Windows editor.
+/// Shards of `f32` with a prefix and old names, in a subfolder, another family's keys, and JSON from a Windows editor.
 fn other_layouts_give_the_same_vectors(target: &Target) -> Outcome {
     let saved = Saved::new(SMALL)?;
     let (inner, mut index) = (saved.path().join("0_Transformer"), BTreeMap::new());
@@ -49,6 +49,7 @@ fn other_layouts_give_the_same_vectors(target: &Target) -> Outcome {
         index.insert(name, file);
     }
     fs::write(inner.join("model.safetensors.index.json"), json!({"weight_map": index}).to_string())?;
+    edit(&saved, "config.json", json!({"activation": "swish", "hidden_dim": 1}))?;
     for name in ["config.json", "tokenizer.json"] {
         fs::write(inner.join(name), format!("\u{feff}{}\r\n", fs::read_to_string(saved.path().join(name))?))?;
     }
@@ -73,6 +74,8 @@ fn what_is_not_supported_is_named(target: &Target) -> Outcome {
         ("config.json", json!({"is_decoder": true}), "is_decoder"),
         ("config.json", json!({"hidden_size": 256}), "size 128"),
         ("tokenizer_config.json", json!({"truncation_side": "left"}), "left"),
+        ("sentence_bert_config.json", json!({"tokenizer_args": {"model_max_length": 9}}), "tokenizer_args"),
+        ("sentence_roberta_config.json", json!({"modality_config": {"message": {}}}), "message"),
         ("modules.json", modules(&[("StaticEmbedding", "")]), "StaticEmbedding"),
         ("modules.json", modules(&[("Transformer", ""), ("Pooling", "1"), ("LayerNorm", "2")]), "LayerNorm"),
         ("modules.json", json!([{"type": "custom.Transformer", "path": ""}]), "custom.Transformer"),
@@ -103,10 +106,10 @@ fn damage_is_named(target: &Target) -> Outcome {
             [(&whole[..whole.len() - 9], name), (&[], name), (&[0xff; 64], name), (pointer, "git lfs pull")]
         {
             fs::write(&path, contents)?;
-            assert_fails!(load(&saved), InvalidInput, word);
+            assert_fails!(load(&saved), Corrupt, word);
         }
         fs::remove_file(&path)?;
-        assert_fails!(load(&saved), InvalidInput, name);
+        assert_fails!(load(&saved), Io, name);
     }
     let changes = [
         ("config.json", json!({"num_hidden_layers": 1_000_000}), "no tensor encoder.layer.2"),
@@ -120,7 +123,7 @@ fn damage_is_named(target: &Target) -> Outcome {
     for (file, change, word) in changes {
         let saved = Saved::new(SMALL)?;
         edit(&saved, file, change)?;
-        assert_fails!(load(&saved), InvalidInput, word);
+        assert_fails!(load(&saved), Corrupt, word);
     }
     assert_fails!(Embedder::load(target.open()?, "no such folder", Options::new()), InvalidInput, "no such folder");
     Ok(())
@@ -146,7 +149,8 @@ fn a_classifier_scores_its_first_token(target: &Target) -> Outcome {
         edit(&saved, "config.json", json!({"architectures": ["XForSequenceClassification"], "id2label": {"0": "a"}}))?;
         let scores = Reranker::load(target.open()?, saved.path(), Options::new())?
             .score("5", texts_of(&[vec![2, 9, 3]]))
-            .wait()?;
+            .wait()?
+            .values;
         assert!((scores[0] - 1.0 / (1.0 + (0.25 - 2.0 * 0.5_f32.tanh()).exp())).abs() < 1e-5, "{scores:?}");
         edit(&saved, "config.json", json!({"id2label": {"0": "a", "1": "b"}}))?;
         assert_fails!(Reranker::load(target.open()?, saved.path(), Options::new()), Unsupported, "2 labels");

@@ -132,7 +132,8 @@ fn the_routes_answer_and_refuse(target: &Target) -> Outcome {
     for result in results {
         let id = result["id"].as_u64().unwrap() as usize;
         assert!(
-            result["text"] == texts[id] && (result["score"].as_f64().unwrap() - f64::from(scores[id])).abs() < 0.01
+            result["text"] == texts[id]
+                && (result["score"].as_f64().unwrap() - f64::from(scores.values[id])).abs() < 0.01
         );
     }
     Ok(())

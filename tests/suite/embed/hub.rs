@@ -67,10 +67,13 @@ fn a_model_is_fetched_once_and_whole(target: &Target) -> Outcome {
             ("HF_ENDPOINT", &*endpoint),
             ("HF_HUB_OFFLINE", offline),
             ("HF_HUB_CACHE", ""),
+            ("HUGGINGFACE_HUB_CACHE", ""),
             ("HF_TOKEN", ""),
+            ("HF_TOKEN_PATH", ""),
+            ("HF_HOME", "~"),
             ("NO_PROXY", "*"),
         ];
-        succeed(child.envs(settings).env("HF_HOME", home.path()).env("MODEL", model))
+        succeed(child.envs(settings).env("HOME", home.path()).env("MODEL", model))
     };
     let (model, repository) = ("owner/model@refs/pr/1", home.path().join("hub/models--owner--model"));
     let snapshot = repository.join("snapshots").join(COMMIT);
@@ -97,5 +100,8 @@ fn a_model_is_fetched_once_and_whole(target: &Target) -> Outcome {
         assert_eq!(fetch(model, offline)?, format!("0 {}", snapshot.display()));
     }
     assert_eq!(hub.lock().unwrap().requests.len(), 4);
+    // As a tool that reads no modules would leave it.
+    fs::remove_dir_all(repository.join(".no_exist"))?;
+    assert!(fetch(model, "1")?.contains("lacks modules.json"));
     Ok(())
 }

@@ -119,7 +119,7 @@ fn pairs_are_reranked(target: &Target) -> Outcome {
     let reranker = Reranker::load(target.open()?, downloaded(case["model"].as_str().unwrap())?, Options::new())?;
     let (pairs, mut scores): (Vec<(String, String)>, _) = (read(&case["pairs"]), Vec::new());
     for group in pairs.chunk_by(|a, b| a.0 == b.0) {
-        scores.extend(reranker.score(&group[0].0, Input::texts(group.iter().map(|pair| &pair.1))).wait()?);
+        scores.extend(reranker.score(&group[0].0, Input::texts(group.iter().map(|pair| &pair.1))).wait()?.values);
     }
     let wanted: Vec<f32> = read(&case["scores"]);
     assert!(

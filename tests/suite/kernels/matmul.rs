@@ -170,6 +170,7 @@ fn skinny_and_deep_products_match(target: &Target) -> Outcome {
         [700, 1, 650],
         [40, 33, 9001],
         [64, 64, 8192],
+        [3, 2500, 2100],
     ] {
         for_types!(stream, dense_case(stream, shape), f16, bf16, f32);
     }

@@ -9,6 +9,7 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 
 cases![
     each_width_matches_the_host,
+    long_interleaved_channels_come_apart,
     an_index_out_of_range_is_an_error_and_writes_nothing,
     bad_shapes_are_refused_and_empty_ones_work,
     a_gather_and_a_transpose_cross_a_binding,
@@ -27,6 +28,21 @@ fn transposes<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
         &places.iter().map(|&at| host.values[at]).collect::<Vec<_>>(),
         &format!("{shape:?}"),
     );
+    Ok(())
+}
+
+fn long_interleaved_channels_come_apart(target: &Target) -> Outcome {
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(139));
+    for [len, channels] in [[1 << 16, 2], [70_001, 3], [65_791, 11]] {
+        let host = Array::<f16>::random(rng, &[len + 1, channels]);
+        let wanted =
+            Vec::from_iter(positions(&[channels, len], &[1, channels], channels).iter().map(|&at| host.values[at]));
+        assert_same_bits(
+            &read(stream, &ops::transpose(stream, &host.upload(stream)?.slice(0, 1..)?)?)?,
+            &wanted,
+            "channels",
+        );
+    }
     Ok(())
 }
 

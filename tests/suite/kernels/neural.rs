@@ -72,7 +72,10 @@ fn softmax_and_layer_norm_match_the_host(target: &Target) -> Outcome {
             check_rows::<T>(stream, rng, &shape, axis)?;
         }
         let whole_packets = [[70, 8], [33, 384], [5, 4096], [3, 8192], [3, 8200], [2, 30_000]];
-        whole_packets.iter().try_for_each(|shape| check_rows::<T>(stream, rng, shape, 1))
+        whole_packets
+            .iter()
+            .chain(&[[99, 31], [3, 2047], [3, 2049]])
+            .try_for_each(|shape| check_rows::<T>(stream, rng, shape, 1))
     }
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(36));
     for_types!(stream, run(stream, rng), f16, bf16, f32, f64);

@@ -49,9 +49,14 @@ fn report(folder: &Folder, line: &str) -> Outcome<Value> {
 
 fn every_encoding_gives_one_result(target: &Target) -> Outcome {
     let (folder, mut piped) = (Folder::new(target)?, wav(INTEGERS, 16, &[1.0], false, &[]));
+    let mut by_sox = piped.clone();
+    [(4, 0x7fff_f024_u32), (40, 0x7fff_f000)]
+        .into_iter()
+        .for_each(|(at, len)| by_sox[at..at + 4].copy_from_slice(&len.to_le_bytes()));
     [4, 40].into_iter().for_each(|at| piped[at..at + 4].fill(0xff));
     let files = [
         (piped, ""),
+        (by_sox, ""),
         (wav(INTEGERS, 8, &[1.0], false, &[]), ""),
         (wav(INTEGERS, 16, &[1.2, 0.8], false, &chunk(b"iXML", b"odd")), ""),
         (wav(INTEGERS, 24, &[0.0, 1.0], true, &[]), " --channel 1"),
