@@ -6,16 +6,17 @@
 //
 //@ args x: &[[T; WIDTH]], weight: &[[T; WIDTH]], bias: &[[T; WIDTH]], y: &mut [[T; WIDTH]]
 //@ args rows: usize, stride: usize, len: u32, lanes: u32, epsilon: f32
-//@ variant T/WIDTH/ITEMS = f16/8/32 f16/1/32 f16/1/8 bf16/8/32 bf16/1/32 bf16/1/8 f32/4/32 f32/1/32 f32/1/8
+//@ variant T/WIDTH = f16/8 f16/1 bf16/8 bf16/1 f32/4 f32/1
 //@ variant NORM = 0 1
 //@ threads 256
 
 #include "include/lanes.cuh"
 #include "include/numbers.cuh"
 
+constexpr int ITEMS = WIDTH > 1 ? 32 : 8;
 constexpr int PACKETS = ITEMS / WIDTH;
 
-extern "C" __global__ void __launch_bounds__(THREADS, PACKETS < 32 ? 4 : 2) KERNEL(const Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) KERNEL(const Args args) {
   __shared__ float partials[2][THREADS / 32];
   const uint64_t row = (uint64_t(blockIdx.x) * THREADS + threadIdx.x) >> (__ffs(args.lanes) - 1);
   const uint32_t len = row < args.rows ? args.len : 0, own = (threadIdx.x & (args.lanes - 1)) * WIDTH;

@@ -2,7 +2,7 @@
 
 #include "lib/lanes.wgsl"
 
-const PACKETS = ITEMS / WIDTH;
+const PACKETS = min(32u / WIDTH, 8u);
 alias Partial = f32;
 alias Round = array<array<f32, WIDTH>, PACKETS>;
 

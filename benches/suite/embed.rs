@@ -16,12 +16,16 @@ use random_model::{RandomModel, Shape, relative_error};
 pub const MINILM: Shape =
     Shape { words: 30_522, layers: 6, hidden: 384, heads: 12, intermediate: 1536, is_mpnet: false };
 pub const BERT_BASE: Shape = Shape { layers: 12, hidden: 768, intermediate: 3072, ..MINILM };
+/// After it has idled, a GPU under Vulkan runs light work several times slower for a part of this.
+const WAKING: Duration = Duration::from_secs(1);
 /// A cosine of 0.9999.
 const TOLERANCE: f64 = 0.014;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
+    let is_software = suite.stream.engine().info().software;
     for (name, shape) in [("minilm", MINILM), ("bert-base", BERT_BASE)] {
-        let mut loaded = None;
+        // A smaller batch alone would leave a software adapter too much.
+        let (mut loaded, shape) = (None, if is_software { Shape { layers: 1, ..shape } } else { shape });
         for (full_count, full_len) in [(256_usize, 128), (1, 16)] {
             let tokens = ((full_count * full_len) >> suite.shrink).max(16);
             let (count, len) = (tokens.div_ceil(full_len), tokens.min(full_len));
@@ -33,11 +37,15 @@ pub fn run(suite: &mut Suite) -> Result<()> {
                 let (embedder, texts) =
                     (loaded.insert(embedder).clone(), Vec::from_iter((0..count).map(|_| random_ids(len))));
                 check(&embedder, Input::tokens(texts.clone()), |i| Input::tokens([&texts[i][..]]))?;
-                Ok(move |_: &Stream, calls| time(&embedder, &Input::tokens(texts.clone()), calls, depth))
+                let (input, start) = (Input::tokens(texts), Instant::now());
+                while depth == 1 && stream.engine().info().capabilities.tier.is_none() && start.elapsed() < WAKING {
+                    time(&embedder, &input, 1, 1)?;
+                }
+                Ok(move |_: &Stream, calls| time(&embedder, &input, calls, depth))
             })?;
         }
     }
-    paragraphs(suite)
+    if is_software && suite.is_brief { Ok(()) } else { paragraphs(suite) }
 }
 
 pub fn random_ids(len: usize) -> Vec<u32> {

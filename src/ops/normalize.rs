@@ -112,7 +112,7 @@ fn normalize_rows(stream: &Stream, x: &Tensor, affine: Option<[&Tensor; 2]>, eps
     let width = rows::packet_width(&[x, weight, bias]);
     // Enough lanes to hold the row, and with packets to read whole cache lines where it is that long.
     let (items, line) = match width {
-        1 => (if len <= FEW_ITEMS * THREADS { FEW_ITEMS } else { ITEMS }, 1),
+        1 => (FEW_ITEMS, 1),
         _ => (ITEMS, (len / width).min(8)),
     };
     let lanes = len.div_ceil(items).max(line).next_power_of_two().min(THREADS);
@@ -132,7 +132,6 @@ fn normalize_rows(stream: &Stream, x: &Tensor, affine: Option<[&Tensor; 2]>, eps
                 lanes: lanes as u32,
                 epsilon,
                 width,
-                items,
                 norm,
             };
             // SAFETY: the kernel stays within `len` of each of the rows, which are whole packets.

@@ -114,7 +114,14 @@ pub fn nearest<T>(
     let mut found = [Vec::new(), Vec::new()];
     for start in (0..count).step_by(batch) {
         let queries = stream.contiguous(&queries.matrix.slice(0, start..count.min(start + batch))?)?;
-        let results = search_batch(stream, &queries, &parts, groups, search)?;
+        let scorer = Scorer { stream, queries: &queries, metric: search.metric };
+        let mut results = match count == 1 && total <= MAX_SCORES {
+            true => by_rows(&scorer, &parts, total, k),
+            false => by_groups(&scorer, &parts, groups, k),
+        }?;
+        if search.metric == Metric::L2 {
+            results[0] = map(stream, &results[0], |negated_square| negated_square.abs().sqrt())?;
+        }
         found.iter_mut().zip(results).for_each(|(all, result)| all.push(result));
     }
     let [values, indices] = found.map(|batches| match &batches[..] {
@@ -170,30 +177,35 @@ fn cut<T>(stream: &Stream, segments: &[&Tensor<T>], live: Option<&Tensor<u8>>) -
     Ok((parts, first_group))
 }
 
-fn search_batch(
-    stream: &Stream,
-    queries: &Tensor,
-    parts: &[Part],
-    groups: usize,
-    search: Search<'_>,
-) -> Result<[Tensor; 2]> {
-    let (count, scorer) = (queries.shape()[0], Scorer { stream, queries, metric: search.metric });
+/// A lone query's scores are few enough to keep, which takes fewer launches.
+fn by_rows(scorer: &Scorer<'_>, parts: &[Part], total: usize, k: usize) -> Result<[Tensor; 2]> {
+    let stream = scorer.stream;
+    let mut all = stream.output(DType::F32, &[1, total])?;
+    for part in parts {
+        let own = all.layout().window([&(0..1), &(part.first_row..part.first_row + part.data.shape()[0])]);
+        all.with_layout(own, |scores| scorer.run(part, Columns::Rows, scores.cast_mut()))?;
+    }
+    let best = first(stream, &all, Order::Largest, k)?[1].clone().cast();
+    // This marks those that are dead.
+    let (mut scores, mut ids) = (stream.empty([1, k])?, stream.empty([1, k])?);
+    parts.iter().try_for_each(|part| scorer.run(part, Columns::Chosen(&best, &mut ids), &mut scores))?;
+    Ok([scores.cast(), ids.cast()])
+}
+
+fn by_groups(scorer: &Scorer<'_>, parts: &[Part], groups: usize, k: usize) -> Result<[Tensor; 2]> {
+    let (stream, count) = (scorer.stream, scorer.queries.shape()[0]);
     let mut maxima = stream.output(DType::F32, &[count, groups])?;
     for part in parts {
         let own = part.first_group..part.first_group + part.data.shape()[0].div_ceil(GROUP);
-        maxima
-            .with_layout(maxima.layout().window([&(0..count), &own]), |maxima| maxima::find(&scorer, part, maxima))?;
+        maxima.with_layout(maxima.layout().window([&(0..count), &own]), |maxima| maxima::find(scorer, part, maxima))?;
     }
     // In the order of their rows, so that equal scores go by row.
-    let [_, best] = first(stream, &maxima, Order::Largest, search.k.min(groups))?;
+    let [_, best] = first(stream, &maxima, Order::Largest, k.min(groups))?;
     let chosen = sort(stream, &best, 1)?.cast();
 
     let shape = [count, best.shape()[1] * GROUP];
     let (mut scores, mut ids) = (stream.empty(shape)?, stream.empty(shape)?);
     parts.iter().try_for_each(|part| scorer.run(part, Columns::Groups(&chosen, &mut ids), &mut scores))?;
-    let [mut values, among] = first(stream, scores.as_untyped(), Order::Largest, search.k)?;
-    if search.metric == Metric::L2 {
-        values = map(stream, &values, |negated_square| negated_square.abs().sqrt())?;
-    }
+    let [values, among] = first(stream, scores.as_untyped(), Order::Largest, k)?;
     Ok([values, take_along_rows(stream, ids.as_untyped(), &among)?])
 }

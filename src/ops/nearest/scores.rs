@@ -25,6 +25,8 @@ pub enum Columns<'a> {
     Terms,
     /// The members of each query's groups, whose numbers go to the second tensor.
     Groups(&'a Tensor<u32>, &'a mut Tensor<u32>),
+    /// As `Groups`, of single rows.
+    Chosen(&'a Tensor<u32>, &'a mut Tensor<u32>),
 }
 
 impl Scorer<'_> {
@@ -42,9 +44,10 @@ impl Scorer<'_> {
         let (width, total) = (rows::packet_width(&[self.queries, data]), scores.len());
         let lanes = (len / width).div_ceil(UNROLL).next_power_of_two().min(32);
         let (no_mask, no_groups, mut no_ids) = (stream.empty([])?, stream.empty([])?, stream.empty([])?);
-        let (groups, ids, group) = match columns {
-            Columns::Groups(groups, ids) => (groups, ids, GROUP as u32),
-            _ => (&no_groups, &mut no_ids, 0),
+        let (groups, ids, group, first_group) = match columns {
+            Columns::Groups(groups, ids) => (groups, ids, GROUP as u32, part.first_group),
+            Columns::Chosen(rows, ids) => (rows, ids, 1, part.first_row),
+            _ => (&no_groups, &mut no_ids, 0, 0),
         };
         let kernel = RowScores {
             queries: self.queries,
@@ -58,7 +61,7 @@ impl Scorer<'_> {
             terms: terms.into(),
             has_live: part.live.is_some().into(),
             group,
-            first_group: part.first_group as u32,
+            first_group: first_group as u32,
             first_id: part.first_row as u32,
             lanes: lanes as u32,
             total: total as u32,
