@@ -4,7 +4,10 @@
 // therefore take whole tiles of 128 x 192 in turn, and one finishes while the other has the tensor
 // cores. Of a third, one warp keeps the ring of operands full, and three bring in the residual and
 // store the results, a slab at a time. The two blocks of a cluster take tiles one above the other, and
-// share the weights. Bound by the tensor cores.
+// share the weights. Bound by the tensor cores, or with a short k by L2.
+//
+// So with RESIDENT, for a k of at most 384, a block keeps one column of tiles and holds its weights
+// throughout. A cluster's tiles then lie side by side, and share x; the grid is whole rows of tiles.
 //
 // `moments` has a plane for each of `parts` tiles across the raw rows, and CLOSE writes `new_moments`
 // in the same way. Both, and `columns`, cover whole tiles. With no parts, rows are already normalised.
@@ -14,6 +17,7 @@
 //@ args m_tiles: u32, n_tiles: u32, k_steps: u32, parts: u32, hidden: u32, epsilon: f32
 //@ variant T = f16 bf16
 //@ variant KIND = 0 1 2
+//@ variant RESIDENT = 0 1
 //@ threads 384
 //@ tiers 90a
 
@@ -23,7 +27,8 @@
 
 constexpr int CLUSTER = 2, DOWN = 2, ACROSS = 3, SLABS = DOWN * ACROSS, ROWS = DOWN * SLAB, COLUMNS = ACROSS * SLAB;
 // One row of slabs can be on its way out.
-constexpr int STAGES = 5, STAGE_BYTES = (DOWN + ACROSS) * SLAB_BYTES, SLOTS = ACROSS;
+constexpr int SLOTS = ACROSS;
+constexpr int STAGES = RESIDENT ? 3 : 5, STAGE_BYTES = (RESIDENT ? DOWN : DOWN + ACROSS) * SLAB_BYTES, OPERAND_BYTES = 25 * SLAB_BYTES;
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = 3;
 
@@ -31,8 +36,9 @@ constexpr int OWN = 1, TURN = 3;
 struct Shared {
   uint32_t base;
   __device__ uint32_t operand(int stage, int slab) const { return base + stage * STAGE_BYTES + slab * SLAB_BYTES; }
-  __device__ uint32_t slot(int slab) const { return operand(STAGES, slab % SLOTS); }
-  __device__ uint32_t columns(int consumer) const { return operand(STAGES, SLOTS) + consumer * COLUMNS * 4; }
+  __device__ uint32_t weights(int stage, int step) const { return RESIDENT ? operand(STAGES, step * ACROSS) : operand(stage, DOWN); }
+  __device__ uint32_t slot(int slab) const { return base + OPERAND_BYTES + slab % SLOTS * SLAB_BYTES; }
+  __device__ uint32_t columns(int consumer) const { return slot(0) + SLOTS * SLAB_BYTES + consumer * COLUMNS * 4; }
   __device__ uint32_t full(int stage) const { return columns(2) + 8 * stage; }
   __device__ uint32_t empty(int stage) const { return full(STAGES + stage); }
   // Each warpgroup has its own, so that neither can mistake the other's phase.
@@ -44,28 +50,37 @@ struct Tile {
   int row, column;
 };
 
-__device__ uint32_t tile_count(const Args& args) {
-  return (args.m_tiles * args.n_tiles - blockIdx.x / CLUSTER - 1) / (gridDim.x / CLUSTER) + 1;
-}
+__device__ uint32_t tile_count(const Args& args) { return (CLUSTER * args.m_tiles * args.n_tiles - blockIdx.x - 1) / gridDim.x + 1; }
 
 // Kernels go down and up the rows in turn, so that each starts on what the last one left in L2.
 __device__ Tile own_tile(const Args& args, uint32_t i) {
-  const uint32_t index = blockIdx.x / CLUSTER + i * (gridDim.x / CLUSTER), pair = index / args.n_tiles;
-  return {int(((KIND == EXPAND ? args.m_tiles - 1 - pair : pair) * CLUSTER + blockIdx.x % CLUSTER) * ROWS), int((index - pair * args.n_tiles) * COLUMNS)};
+  constexpr int STACKED = RESIDENT ? 1 : CLUSTER;
+  const uint32_t index = (blockIdx.x + i * gridDim.x) / STACKED, stack = index / args.n_tiles;
+  const uint32_t place = KIND == EXPAND ? args.m_tiles * CLUSTER / STACKED - 1 - stack : stack;
+  return {int((place * STACKED + blockIdx.x % STACKED) * ROWS), int((index - stack * args.n_tiles) * COLUMNS)};
 }
 
 __device__ void produce(const Args& args, Shared shared) {
   Ring<STAGES> ring;
+  const int rank = blockIdx.x % CLUSTER;
   for (uint32_t i = 0, count = tile_count(args); i < count; i++) {
     const Tile tile = own_tile(args, i);
+    const bool loads_weights = !RESIDENT || i == 0;
     for (int step = 0; step < args.k_steps; step++, ring.advance()) {
-      const uint32_t full = shared.full(ring.stage);
+      const uint32_t full = shared.full(ring.stage), weights = shared.weights(ring.stage, step);
       barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
-      barrier_expect(full, STAGE_BYTES);
+      barrier_expect(full, (loads_weights ? DOWN + ACROSS : DOWN) * SLAB_BYTES);
+      if (RESIDENT) {
+        tile_load<CLUSTER>(shared.operand(ring.stage, rank), args.x, step * SLAB, tile.row + rank * SLAB, 0, full);
+        for (int slab = 0; slab < ACROSS && loads_weights; slab++) tile_load(weights + slab * SLAB_BYTES, args.weight, step * SLAB, tile.column + slab * SLAB, 0, full);
+        // The ring is too short to hide a miss in L2.
+        if (tile.column < CLUSTER * COLUMNS && i + 1 < count) tile_prefetch(args.x, step * SLAB, own_tile(args, i + 1).row + rank * SLAB, 0);
+      } else {
 #pragma unroll
-      for (int slab = 0; slab < DOWN; slab++) tile_load(shared.operand(ring.stage, slab), args.x, step * SLAB, tile.row + slab * SLAB, 0, full);
-      for (int slab = (blockIdx.x + step) % CLUSTER; slab < ACROSS; slab += CLUSTER) {
-        tile_load<CLUSTER>(shared.operand(ring.stage, DOWN + slab), args.weight, step * SLAB, tile.column + slab * SLAB, 0, full);
+        for (int slab = 0; slab < DOWN; slab++) tile_load(shared.operand(ring.stage, slab), args.x, step * SLAB, tile.row + slab * SLAB, 0, full);
+        for (int slab = (rank + step) % CLUSTER; slab < ACROSS; slab += CLUSTER) {
+          tile_load<CLUSTER>(weights + slab * SLAB_BYTES, args.weight, step * SLAB, tile.column + slab * SLAB, 0, full);
+        }
       }
     }
   }
@@ -93,15 +108,32 @@ __device__ uint32_t fetched_row(Tile tile) {
   return tile.row + threadIdx.x % 4 / 2 * SLAB + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 2 * 8 + threadIdx.x % 32 / 4;
 }
 
-__device__ Standardiser fetch_standardiser(const Args& args, Tile tile) {
-  float2 total{};
-#pragma unroll 4
-  for (uint32_t part = 0; part < args.parts; part++) {
-    const float2 moments = reinterpret_cast<const float2*>(args.moments)[part * args.m_tiles * CLUSTER * ROWS + fetched_row(tile)];
-    total = add(total, moments);
+// What finishing a tile needs. It is asked for before the multiplication and first used after it,
+// since a load takes as long as a third of a short one.
+struct Fetched {
+  static constexpr int PARTS = 4;
+  uint2 columns;
+  float2 moments[PARTS];
+
+  __device__ static float2 load(const Args& args, Tile tile, uint32_t part) {
+    return part < args.parts ? reinterpret_cast<const float2*>(args.moments)[part * args.m_tiles * CLUSTER * ROWS + fetched_row(tile)] : float2{};
   }
-  return args.parts > 0 ? standardiser(total, args.hidden, args.epsilon) : Standardiser{};
-}
+
+  __device__ Fetched(const Args& args, Tile tile) {
+    columns = reinterpret_cast<const uint2*>(args.columns + 2 * tile.column)[min(threadIdx.x % 128, COLUMNS / 2 - 1)];
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) moments[part] = load(args, tile, part);
+  }
+
+  __device__ Standardiser row(const Args& args, Tile tile) const {
+    float2 total{};
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) total = add(total, moments[part]);
+#pragma unroll 1
+    for (uint32_t part = PARTS; part < args.parts; part++) total = add(total, load(args, tile, part));
+    return args.parts > 0 ? standardiser(total, args.hidden, args.epsilon) : Standardiser{};
+  }
+};
 
 using Sums = float[COLUMNS / 2];
 
@@ -158,10 +190,7 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
   if (consumer == 1) warpgroups_arrive(TURN);
   for (uint32_t i = consumer; i < count; i += 2) {
     const Tile tile = own_tile(args, i);
-    const uint2 own_columns = reinterpret_cast<const uint2*>(args.columns + 2 * tile.column)[min(thread, COLUMNS / 2 - 1)];
-    const Standardiser fetched = fetch_standardiser(args, tile);
-    warpgroup_sync(OWN + consumer);
-    if (thread < COLUMNS / 2) static_cast<uint2*>(__cvta_shared_to_generic(shared.columns(consumer)))[thread] = own_columns;
+    const Fetched fetched(args, tile);
     Ring<STAGES> ring{int(i * args.k_steps % STAGES), i * args.k_steps / STAGES % 2};
     // Left unset, they would count as live all round the loop, and finishing could not reuse their registers.
     Sums sums[DOWN] = {};
@@ -176,7 +205,7 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       for (int j = 0; j < SLAB / 16; j++) {
 #pragma unroll
         for (int down = 0; down < DOWN; down++) {
-          wgmma<false, false>(sums[down], describe_operand<false>(shared.operand(ring.stage, down), j), describe_operand<false>(shared.operand(ring.stage, DOWN), j), step > 0 || j > 0);
+          wgmma<false, false>(sums[down], describe_operand<false>(shared.operand(ring.stage, down), j), describe_operand<false>(shared.weights(ring.stage, step), j), step > 0 || j > 0);
         }
       }
       wgmma_commit();
@@ -185,13 +214,16 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       previous = ring.stage;
     }
     if (i + 1 < count) warpgroups_arrive(TURN + (consumer ^ 1));
+    if (thread < COLUMNS / 2) static_cast<uint2*>(__cvta_shared_to_generic(shared.columns(consumer)))[thread] = fetched.columns;
+    const Standardiser own_row = fetched.row(args, tile);
+    warpgroup_sync(OWN + consumer);
     wgmma_wait<0>();
     release(previous);
 
 #pragma unroll
     for (int down = 0; down < DOWN; down++) {
       pin_registers(sums[down]);
-      const float2 moments = finish_rows(shared, consumer, i / 2 % 2, down, sums[down], fetched);
+      const float2 moments = finish_rows(shared, consumer, i / 2 % 2, down, sums[down], own_row);
       if (KIND == CLOSE && thread % 4 / 2 == down) {
         reinterpret_cast<float2*>(args.new_moments)[tile.column / COLUMNS * args.m_tiles * CLUSTER * ROWS + fetched_row(tile)] = moments;
       }

@@ -82,7 +82,7 @@ impl<R: Read> Decoder<R> {
     fn advance(&mut self) -> io::Result<()> {
         self.progress.check()?;
         while self.ready.pieces.is_empty() {
-            let [_, mut spare] = std::mem::take(&mut self.ready.buffers);
+            let mut spare = std::mem::take(&mut self.ready.buffers);
             while self.parser.is_some() && self.in_flight.len() < BATCHES_IN_FLIGHT {
                 self.submit(std::mem::take(&mut spare))?;
             }
@@ -92,7 +92,7 @@ impl<R: Read> Decoder<R> {
         Ok(())
     }
 
-    fn submit(&mut self, mut stored: Vec<u8>) -> io::Result<()> {
+    fn submit(&mut self, [plain, mut stored]: [Vec<u8>; 2]) -> io::Result<()> {
         stored.clear();
         let (mut items, mut chunks, mut room) = (Vec::new(), Vec::new(), 0);
         while let Some(parser) = &mut self.parser
@@ -114,7 +114,7 @@ impl<R: Read> Decoder<R> {
             let input = stream.upload(&stored[..last.stored.end], [last.stored.end])?;
             let mut output = stream.output(DType::U8, &[room])?;
             let outcomes = decode(&stream, self.format.codec(), &input, &chunks, &mut output)?;
-            decoded = outcomes.zip(stream.download(&output.cast()));
+            decoded = outcomes.zip(stream.download_over(&output.cast(), plain));
         }
         self.in_flight.push_back(Batch { stored, items, chunks, decoded });
         Ok(())

@@ -33,6 +33,8 @@ pub struct Encoder<W: Write> {
     output: BufWriter<Counted<W>>,
     accepted: u64,
     filling: Vec<u8>,
+    /// The last batch that was written, for its memory.
+    written: Vec<u8>,
     in_flight: VecDeque<Batch>,
     failure: Failure,
 }
@@ -53,6 +55,7 @@ impl<W: Write> Encoder<W> {
             output,
             accepted: 0,
             filling: Vec::new(),
+            written: Vec::new(),
             in_flight: VecDeque::new(),
             failure: Failure::default(),
         })
@@ -92,10 +95,10 @@ impl<W: Write> Encoder<W> {
     /// Sends the first `len` waiting bytes to the device.
     fn submit(&mut self, len: usize) -> io::Result<()> {
         // With a stream of its own, a batch's download does not wait behind later batches.
-        let stream = self.engine.stream()?;
+        let (stream, used) = (self.engine.stream()?, std::mem::take(&mut self.written));
         let compressed = compress(&stream, self.format.codec(), &stream.upload(&self.filling[..len], [len])?);
         let stored = compressed.and_then(move |Compressed { bytes, chunks }| {
-            Ok(stream.download(&bytes).then(|bytes| Ok((bytes, chunks))))
+            Ok(stream.download_over(&bytes, used).then(|bytes| Ok((bytes, chunks))))
         });
         let mut next = if self.in_flight.len() + 1 < BATCHES_IN_FLIGHT { Vec::new() } else { self.write_oldest()? };
         next.clear();
@@ -113,6 +116,7 @@ impl<W: Write> Encoder<W> {
             self.framer.tile(&mut self.output, plain, &stored[chunk.stored])?;
             self.output.get_ref().1.add_plain(plain.len(), false);
         }
+        self.written = stored;
         Ok(plain)
     }
 

@@ -16,6 +16,7 @@ mod reduce;
 pub(crate) mod rows;
 mod scan;
 mod sort;
+mod tuning;
 
 pub use activation::{Activation, activate, activation_grad};
 pub use indexing::{gather, scatter};

@@ -66,6 +66,11 @@ pub fn take(matrix: &Tensor, rows: &Range<usize>) -> Tensor {
     matrix.view(matrix.layout().window([rows]))
 }
 
+/// A matrix as a batch of one.
+pub fn one_batch(matrix: &Tensor) -> Result<Tensor> {
+    matrix.reshape([1, matrix.shape()[0], matrix.shape()[1]])
+}
+
 /// Lends some rows to be written.
 pub fn write<R>(matrix: &mut Tensor, rows: &Range<usize>, body: impl FnOnce(&mut Tensor) -> R) -> R {
     matrix.with_layout(matrix.layout().window([rows]), body)

@@ -38,6 +38,18 @@ impl Stream {
         Pending::new(self.engine(), start())
     }
 
+    /// As `download`, into a used vector. A new one's page faults cost more than the transfer.
+    #[cfg(feature = "codec")]
+    pub(crate) fn download_over(&self, tensor: &Tensor<u8>, mut used: Vec<u8>) -> Pending<Vec<u8>> {
+        used.reserve_exact(tensor.len().saturating_sub(used.len()));
+        used.resize(tensor.len(), 0);
+        let start = self.begin_download(tensor);
+        Pending::new(
+            self.engine(),
+            start.and_then(|(operation, source)| Download::start(self, operation, source, used)),
+        )
+    }
+
     /// As [`download`](Self::download), but into a buffer of the same length, at the bus's speed on
     /// CUDA.
     pub fn download_into<T: Element>(&self, tensor: &Tensor<T>, buffer: HostBuffer<T>) -> Pending<HostBuffer<T>> {

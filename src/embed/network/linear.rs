@@ -6,6 +6,7 @@ use crate::build::abi::{DType, Tier};
 use crate::embed::model::Architecture;
 use crate::error::Result;
 use crate::ops::Activation;
+use crate::ops::rows::one_batch;
 use crate::runtime::kernels::{LinearCooperative, LinearFew, LinearWgmma};
 use crate::runtime::{Stream, Tensor, Work};
 
@@ -15,6 +16,8 @@ const FEW_ELEMENTS: usize = 128 * 384;
 const COOPERATIVE_SHARED_BYTES: usize = 38 << 10;
 /// The rows of a cluster's two tiles, their columns, and a step of k.
 const WGMMA_TILE: [usize; 3] = [256, 192, 64];
+/// The steps of k for which a block can hold its weights.
+const RESIDENT_STEPS: usize = 6;
 /// The ring, three outgoing slabs, room to align them, the columns' values and the barriers.
 const WGMMA_SHARED_BYTES: usize = (200 << 10) + (24 << 10) + 1024 + 1536 + 272;
 /// Keeps every index in 32 bits, and every loop short.
@@ -150,11 +153,13 @@ impl Linear {
         let [m_tiles, n_tiles, k_steps] = [0, 1, 2].map(|axis| sizes[axis].div_ceil(WGMMA_TILE[axis]));
         let planes = if self.kind == Kind::Close { n_tiles } else { 0 };
         let mut new_moments = stream.empty([planes, m_tiles * WGMMA_TILE[0], 2])?;
-        let batched = |matrix: &Tensor| matrix.reshape([1, matrix.shape()[0], matrix.shape()[1]]);
+        let most = stream.capabilities().multiprocessors;
+        let is_resident = k_steps <= RESIDENT_STEPS && n_tiles.is_multiple_of(2) && n_tiles <= most;
+        let together = if is_resident { n_tiles } else { 2 };
         let kernel = LinearWgmma {
-            x: &batched(x)?,
-            weight: &batched(&self.weight)?,
-            residual: &batched(&rows.values)?,
+            x: &one_batch(x)?,
+            weight: &one_batch(&self.weight)?,
+            residual: &one_batch(&rows.values)?,
             y,
             columns: &self.columns,
             moments: &rows.moments,
@@ -166,8 +171,9 @@ impl Linear {
             hidden: rows.values.shape()[1] as u32,
             epsilon: self.epsilon,
             kind: self.kind as usize,
+            resident: is_resident.into(),
         };
-        let blocks = 2 * (m_tiles * n_tiles).min(stream.capabilities().multiprocessors / 2);
+        let blocks = (2 * m_tiles * n_tiles).min(most / together * together);
         // SAFETY: TMA keeps its accesses within the views, and the moments and columns cover whole
         // tiles. Each cluster has a tile, and the shared memory is what the kernel lays out.
         unsafe { kernel.launch(stream, Grid::blocks(blocks).shared_bytes(WGMMA_SHARED_BYTES)) }?;

@@ -5,6 +5,7 @@ use super::{Epilogue, Sizes};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::{DType, Tier};
 use crate::error::Result;
+use crate::ops::tuning::Tuning;
 use crate::runtime::kernels::{MatmulCooperative, MatmulMma, MatmulSkinny};
 use crate::runtime::layout::Layout;
 use crate::runtime::{Stream, Tensor};
@@ -12,9 +13,6 @@ use crate::runtime::{Stream, Tensor};
 /// A padded slice of each operand.
 const COOPERATIVE_SHARED_BYTES: usize = 20 << 10;
 
-/// Rows, columns and k of a block's slice, largest first: for CUDA, and for Vulkan.
-const TILES: [[usize; 3]; 3] = [[128, 256, 64], [128, 128, 32], [64, 64, 64]];
-const COOPERATIVE_TILES: [[usize; 3]; 2] = [[128, 128, 32], [64, 64, 32]];
 const SKINNY_TILE: [usize; 3] = [16, 32, 0];
 
 #[derive(Debug)]
@@ -43,17 +41,15 @@ impl Plan {
     pub fn new(device: &Capabilities, dtype: DType, a: &Layout, b: &Layout) -> Option<Self> {
         let sizes @ Sizes { batches, m, n, k } = Sizes::of(a, b);
         let blocks = |[rows, columns, _]: [usize; 3]| batches * m.div_ceil(rows) * n.div_ceil(columns);
-        let tiles = if device.cooperative_matrices { &COOPERATIVE_TILES[..] } else { &TILES };
+        let tiles = Tuning::of(device).warp_tiles;
         let suits = |&tile: &[usize; 3]| {
             let is_full = 2 * m > tile[0] && 2 * n > tile[1] && 5 * blocks(tile) >= 4 * device.multiprocessors;
-            is_full
-                && shared_bytes(device, tile) <= device.shared_bytes
-                && (tile[1] <= 128 || device.tier >= Some(Tier::Sm80))
+            is_full && shared_bytes(device, tile) <= device.shared_bytes
         };
         let has_k_last = [a, b].iter().all(|operand| operand.strides[2] == 1) && k.is_multiple_of(8);
         let tile = match device.tier.is_some() && m <= SKINNY_TILE[0] && has_k_last {
             true => SKINNY_TILE,
-            false => tiles.iter().copied().find(suits).unwrap_or(tiles[tiles.len() - 1]),
+            false => tiles.iter().copied().find(suits).or(tiles.last().copied())?,
         };
         let padded = |rows: usize, columns: usize| batches.saturating_mul(rows + 7).saturating_mul(columns + 7);
         let elements = [a.span(), b.span(), padded(m, k), padded(n, k), padded(m, n).saturating_mul(2)];

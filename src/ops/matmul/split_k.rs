@@ -4,20 +4,18 @@ use super::{Epilogue, Sizes, multiply_into};
 use crate::backend::Capabilities;
 use crate::build::abi::DType;
 use crate::error::Result;
+use crate::ops::tuning::{TILED_SPLIT, Tuning};
 use crate::ops::{accumulator, sum};
 use crate::runtime::{Stream, Tensor};
 
 /// The k that each part takes, if the result alone would leave most of the device idle.
 pub fn plan(device: &Capabilities, dtype: DType, Sizes { batches, m, n, k }: Sizes) -> Option<usize> {
     let tiles = m.div_ceil(64) * n.div_ceil(64);
-    // The further launches cost about as much as this length of k.
-    let worthwhile = if super::mma::can_run(device, dtype) { 4096 } else { 512 };
-    // Only CUDA's tensor-core kernels fetch far ahead. The others hide their waits behind more blocks.
-    let fetches_ahead = device.tier.is_some() && super::mma::can_run(device, dtype);
-    let parts = (if fetches_ahead { 2 } else { 4 } * device.multiprocessors).div_ceil(tiles);
-    let most_tiles = device.multiprocessors / if fetches_ahead || k < 2048 { 4 } else { 1 };
-    let depth = k.div_ceil(parts).max(worthwhile / 8).next_multiple_of(64);
-    (batches == 1 && k >= worthwhile && tiles <= most_tiles).then_some(depth)
+    let split = if super::mma::can_run(device, dtype) { &Tuning::of(device).split } else { &TILED_SPLIT };
+    let parts = (split.blocks_each * device.multiprocessors).div_ceil(tiles);
+    let most_tiles = device.multiprocessors / if k < split.eager_k { 4 } else { 1 };
+    let depth = k.div_ceil(parts).max(split.least_k / 8).next_multiple_of(64);
+    (batches == 1 && k >= split.least_k && tiles <= most_tiles).then_some(depth)
 }
 
 pub fn run(

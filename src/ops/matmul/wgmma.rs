@@ -5,6 +5,7 @@ use super::{Epilogue, Sizes};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::{DType, Tier};
 use crate::error::Result;
+use crate::ops::tuning::Tuning;
 use crate::runtime::kernels::MatmulWgmma;
 use crate::runtime::{Stream, Tensor};
 
@@ -12,10 +13,6 @@ pub const TILE_ROWS: usize = 128;
 pub const TILE_DEPTH: usize = 64;
 /// The ring, four outgoing slabs, room to align them, and the barriers.
 pub const SHARED_BYTES: usize = (192 << 10) + (32 << 10) + 1024 + 128;
-
-/// A tile's columns, the blocks in its cluster, and its time against the others'. Narrow tiles load
-/// more for each product, so they take more than their share.
-const TILES: [(usize, usize, usize); 3] = [(256, 2, 100), (128, 1, 58), (64, 1, 40)];
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -40,16 +37,19 @@ impl Plan {
         if !can_run(device, dtype) || !fits {
             return None;
         }
-        let candidates = TILES.into_iter().filter(|&(_, cluster, _)| cluster <= device.multiprocessors).map(
-            |(columns, cluster, time)| {
+        let candidates = Tuning::of(device)
+            .warpgroup_tiles
+            .iter()
+            .copied()
+            .filter(|&(_, cluster, _)| cluster <= device.multiprocessors)
+            .map(|(columns, cluster, time)| {
                 let (m_tiles, n_tiles) = (m.div_ceil(TILE_ROWS * cluster), n.div_ceil(columns));
                 let (tiles, resident) = (batches * m_tiles * n_tiles, device.multiprocessors / cluster);
                 (
                     tiles.div_ceil(resident) * time,
                     Self { sizes, columns, cluster, m_tiles, n_tiles, blocks: tiles.min(resident) * cluster },
                 )
-            },
-        );
+            });
         candidates.min_by_key(|(time, _)| *time).map(|(_, plan)| plan)
     }
 

@@ -8,6 +8,7 @@ use crate::ops::map_in_place;
 use crate::ops::matmul::operands::aligned;
 use crate::ops::matmul::{Epilogue, multiply_into, wgmma};
 use crate::ops::reduce::{self, Op};
+use crate::ops::rows::one_batch;
 use crate::runtime::Tensor;
 use crate::runtime::kernels::NearestWgmma;
 
@@ -33,10 +34,6 @@ pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<()>
         maxima.with_layout(own, |maxima| reduce::by_groups(stream, Op::Max, scores.as_untyped(), GROUP, maxima))?;
     }
     Ok(())
-}
-
-fn one_batch(matrix: &Tensor) -> Result<Tensor> {
-    matrix.reshape([1, matrix.shape()[0], matrix.shape()[1]])
 }
 
 fn by_product(scorer: &Scorer<'_>, part: &Part, scores: &mut Tensor<f32>) -> Result<()> {

@@ -3,8 +3,9 @@
 
 use super::Order;
 use crate::backend::{Capabilities, Grid};
-use crate::build::abi::{DType, Tier};
+use crate::build::abi::DType;
 use crate::error::Result;
+use crate::ops::tuning::Tuning;
 use crate::ops::{rows, scan};
 use crate::runtime::kernels::{RadixCount, RadixScatter, RadixScatterWide};
 use crate::runtime::{Stream, Tensor};
@@ -38,12 +39,10 @@ impl Tile {
             28
         };
         let is_large = dtype.size() == 4 && keys >= device.multiprocessors << 15;
-        let suits = |tile: &Self| match device.tier {
-            Some(tier) => {
-                tile.shared_bytes(dtype, pairs) <= device.shared_bytes
-                    && (tile.threads == 256 || pairs && tier >= Tier::Sm80)
-            }
-            None => device.shared_bytes >= 48 << 10 && tile.threads == 256,
+        let most_threads = if pairs { Tuning::of(device).pair_sort_threads } else { 256 };
+        let suits = |tile: &Self| {
+            let shared_bytes = device.tier.map_or(48 << 10, |_| tile.shared_bytes(dtype, pairs));
+            tile.threads <= most_threads && shared_bytes <= device.shared_bytes
         };
         let large = [512, 256].into_iter().map(|threads| Self { threads, items }).find(|tile| is_large && suits(tile));
         large.unwrap_or(Self { threads: 256, items: 16 / dtype.size().div_ceil(4) })

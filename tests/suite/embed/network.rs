@@ -55,8 +55,8 @@ fn a_text_has_one_vector_in_any_batch(target: &Target) -> Outcome {
 fn published_widths_match_the_host(target: &Target) -> Outcome {
     let rng = &mut Rng::with_seed(123);
     let counts: &[usize] = if target.open()?.info().software { &[1, 3] } else { &[1, 3, 40, 333, 1500] };
-    for (hidden, intermediate) in [(384, 1536), (768, 3072)] {
-        let saved = Saved::new(Shape { hidden, heads: 12, intermediate, ..SMALL })?;
+    for (hidden, intermediate) in [(384, 1536), (768, 3072), (1024, 256)] {
+        let saved = Saved::new(Shape { hidden, heads: (hidden / 64).max(12), intermediate, ..SMALL })?;
         let embedder = saved.load(target, Options::new())?;
         let known = sequences(rng, [13, 9, 21]);
         let wanted: Vec<_> = known.iter().map(|ids| saved.model.embed(ids)).collect();
