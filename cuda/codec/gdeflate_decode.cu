@@ -1,10 +1,11 @@
 // Decodes a GDeflate tile to a warp: a lane for each of the format's 32 bit streams. A lane that
 // reads a length reads its distance in the next round, so the output runs one round behind.
 //
-// `chunks` and `results` are as in lz4_decode.cu. Bound by the latency of its shuffles and loads.
+// `chunks` and `results` are as in lz4_decode.cu. Bound by integer instructions.
 //
 //@ args input: &[u8], output: &mut [u8], chunks: &[u32], results: &mut [u32], count: u32, max_blocks: u32
 //@ threads 32
+//@ tiers 50 80
 
 #include "include/deflate.cuh"
 #include "include/expand.cuh"
@@ -84,10 +85,6 @@ struct Code {
 __shared__ Code codes[2];
 __shared__ uint8_t lengths[SYMBOLS];
 
-__device__ Fault expand(Chunk& chunk, const Sequence& own) {
-  return chunk.expand(own, [](uint32_t value) { return value; });
-}
-
 __device__ Fault copy_stored(Chunk& chunk, Bits& bits) {
   const uint32_t len = bits.header(16);
   if (len > chunk.room - chunk.produced) return TOO_LONG;
@@ -148,7 +145,7 @@ __device__ Fault read_symbols(Chunk& chunk, Bits& bits) {
       else if (symbol != END_OF_BLOCK) own.length = 3 + Lengths::base(code) + bits.take(Lengths::extra_bits(code));
     }
     bits.refill();
-    if (const Fault fault = expand(chunk, waiting)) return fault;
+    if (const Fault fault = chunk.expand<false>(waiting)) return fault;
     if (has_ended) return NONE;
     waiting = own, has_ended = enders;
   }
@@ -175,7 +172,7 @@ __device__ Fault decode(Chunk& chunk, uint32_t max_blocks) {
   return TOO_MANY_BLOCKS;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 32) KERNEL(const Args args) {
   Chunk chunk(args);
   chunk.report(args, decode(chunk, args.max_blocks));
 }

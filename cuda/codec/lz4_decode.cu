@@ -3,10 +3,11 @@
 //
 // `chunks` has four words for each: the input's start and length, and the output's. `results` has
 // four too: the fault, and the bytes made. Only the shader heeds `first_byte` and `end_byte`.
-// Bound by the latency of its shuffles and loads.
+// Bound by integer instructions.
 //
 //@ args input: &[u8], output: &mut [u8], chunks: &[u32], results: &mut [u32], count: u32, first_byte: u32, end_byte: u32
 //@ threads 32
+//@ tiers 50 80
 
 #include "include/expand.cuh"
 
@@ -55,12 +56,12 @@ __device__ Fault decode(Chunk& chunk) {
     if (round > chunk.input_len) return TRUNCATED;
 
     if (!(chain >> threadIdx.x & 1) || parser.is_put_off) own = {};
-    if (const Fault fault = chunk.expand(own, [&](uint32_t at) -> uint32_t { return __ldg(chunk.input + at); })) return fault;
+    if (const Fault fault = chunk.expand<true>(own)) return fault;
     if (lanes_where(is_last) & chain) return NONE;
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 32) KERNEL(const Args args) {
   Chunk chunk(args);
   chunk.report(args, decode(chunk));
 }

@@ -11,6 +11,29 @@ struct Sequence {
   uint32_t literals, source, length, distance;
 };
 
+// Steps of 32 bytes that are made together. A lane keeps its bytes of them in one word.
+constexpr uint32_t STEPS = 4;
+// A value from here up stands for another byte of those steps.
+constexpr uint32_t LINK = 256;
+// More than any chunk's size.
+constexpr uint32_t BIAS = 1 << 30;
+
+// `made` has the lane's bytes of the steps before `step`.
+__device__ inline uint32_t follow_links(uint32_t byte, uint32_t step, uint32_t made) {
+  if (!lanes_where(byte >= LINK)) return byte;
+  if (step > 0) {
+    const uint32_t others = from_lane(made, byte);
+    if (byte - LINK < 32 * step) byte = __byte_perm(others, 0, 0x4440 - LINK / 32 + byte / 32);
+    if (!lanes_where(byte >= LINK)) return byte;
+  }
+  // Within a step, each turn halves the chain.
+  do {
+    const uint32_t linked = from_lane(byte, byte);
+    if (byte >= LINK) byte = linked;
+  } while (lanes_where(byte >= LINK));
+  return byte;
+}
+
 // The chunk that this block decodes.
 struct Chunk {
   const uint8_t* input;
@@ -28,27 +51,45 @@ struct Chunk {
   }
 
   // Appends each lane's sequence, a byte to a lane at a time, so that short and long ones cost the
-  // same for each byte. `literal(source + i)` is a sequence's literal i.
-  template <class Literal>
-  __device__ Fault expand(const Sequence& own, Literal literal) {
+  // same for each byte. Literals start at `source` in the input, or else a sequence is
+  // either a match or the one literal `source`.
+  template <bool LITERALS_IN_INPUT>
+  __device__ Fault expand(const Sequence& own) {
     const uint32_t end = produced + running_sum(own.literals + own.length), stop = from_lane(end, 31);
-    const uint32_t match = end - own.length, shift = own.source - (match - own.literals);
+    const uint32_t match = end - own.length, start = match - own.literals;
     if (stop > room) return TOO_LONG;
     if (lanes_where(own.length && own.distance - 1 >= match)) return BAD_DISTANCE;
 
-    constexpr uint32_t LINK = 256;
-    for (uint32_t step = produced; step < stop; step += 32) {
-      const uint32_t place = step + threadIdx.x, owner = owner_of(place, end);
-      const bool is_literal = place < from_lane(match, owner);
-      const uint32_t source = place + from_lane(shift, owner), copied = place - from_lane(own.distance, owner);
-      uint32_t byte = 0;
-      if (place < stop) byte = is_literal ? literal(source) : copied < step ? output[copied] : LINK + copied - step;
-      // A byte that another lane is making now: each turn halves the chain of such links.
-      while (lanes_where(byte >= LINK)) {
-        const uint32_t linked = from_lane(byte, byte % 32);
-        if (byte >= LINK) byte = linked;
+    // The distance of each match, or a negative number for a run of literals. Lanes past the last may read one further.
+    __shared__ int32_t runs[65];
+    const bool has_both = LITERALS_IN_INPUT && own.literals && own.length;
+    const uint32_t before = __popc(earlier(lanes_where(end != start))) + (LITERALS_IN_INPUT ? __popc(earlier(lanes_where(has_both))) : 0);
+    if (end != start) runs[before] = !own.literals ? own.distance : LITERALS_IN_INPUT ? start - own.source - BIAS : ~own.source;
+    if (has_both) runs[before + 1] = own.distance;
+    __syncwarp();
+
+    // A source is seldom in a cache, so the loads of several steps go out before the first is needed.
+    const int32_t* passed = runs;
+    for (uint32_t first = produced; first < stop; first += 32 * STEPS) {
+      uint8_t* to = output + first + threadIdx.x;
+      const uint8_t* literals = input + first + threadIdx.x - BIAS;
+      uint32_t bytes[STEPS], made = 0;
+#pragma unroll
+      for (uint32_t i = 0, step = first; i < STEPS && step < stop; i++, step += 32) {
+        // An empty run starts where the next one does, so it adds no bit.
+        const uint32_t starts = union_of(bit_or_zero(start - step) | (LITERALS_IN_INPUT ? bit_or_zero(match - step) : 0));
+        const int32_t run = passed[__popc(starts & ALL >> (31 - threadIdx.x)) - 1], place = 32 * i + threadIdx.x;
+        const bool is_wanted = step + threadIdx.x < stop, is_loaded = LITERALS_IN_INPUT ? uint32_t(run) > place : run > place;
+        bytes[i] = !is_wanted ? 0 : !LITERALS_IN_INPUT && run < 0 ? ~run : LINK + place - run;
+        if (is_wanted && is_loaded) bytes[i] = ((LITERALS_IN_INPUT && run < 0 ? literals : to) - run)[32 * i];
+        passed += __popc(starts);
       }
-      if (place < stop) output[place] = byte;
+#pragma unroll
+      for (uint32_t i = 0, step = first; i < STEPS && step < stop; i++, step += 32) {
+        const uint32_t byte = follow_links(bytes[i], i, made);
+        if (step + threadIdx.x < stop) to[32 * i] = byte;
+        made |= byte << 8 * i;
+      }
       __syncwarp();
     }
     produced = stop;

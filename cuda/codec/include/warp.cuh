@@ -9,12 +9,25 @@ __device__ inline uint32_t earlier(uint32_t lanes) { return lanes & ((1u << thre
 __device__ inline uint32_t first_of(uint32_t lanes) { return __ffs(lanes) - 1; }
 __device__ inline uint32_t last_of(uint32_t lanes) { return 31 - __clz(lanes); }
 
+__device__ inline uint32_t bit_or_zero(uint32_t place) { return __funnelshift_lc(0, 1, place); }
+
+// The bits that any lane has.
+__device__ inline uint32_t union_of(uint32_t bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(ALL, bits);
+#else
+#pragma unroll
+  for (uint32_t distance = 1; distance < 32; distance *= 2) bits |= __shfl_xor_sync(ALL, bits, distance);
+  return bits;
+#endif
+}
+
 // Takes in the lane's own value.
 __device__ inline uint32_t running_sum(uint32_t value) {
 #pragma unroll
   for (uint32_t distance = 1; distance < 32; distance *= 2) {
-    const uint32_t other = __shfl_up_sync(ALL, value, distance);
-    if (threadIdx.x >= distance) value += other;
+    // The shuffle itself tells whether there is such a lane.
+    asm volatile("{ .reg .b32 other; .reg .pred exists; shfl.sync.up.b32 other|exists, %0, %1, 0, -1; @exists add.u32 %0, %0, other; }" : "+r"(value) : "r"(distance));
   }
   return value;
 }
