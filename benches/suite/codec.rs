@@ -11,6 +11,10 @@ use warpline::{Result, Stream, Tensor};
 
 use crate::harness::{Amount, Suite, record};
 
+#[path = "../../src/bin/warpline/write_behind.rs"]
+mod write_behind;
+use write_behind::write_behind;
+
 /// What a host thread takes at a time.
 const PART_BYTES: usize = 64 * TILE_BYTES;
 
@@ -63,22 +67,27 @@ type Convert<'a> = &'a dyn Fn(File, File) -> io::Result<()>;
 fn files(suite: &mut Suite, folder: &Path, len: usize) -> Result<()> {
     let engine = &suite.stream.engine().clone();
     let compress: Convert = &|input, output| {
-        let mut encoder = Encoder::new(engine, Format::Lz4, output)?;
-        io::copy(&mut BufReader::with_capacity(1 << 20, input), &mut encoder)?;
-        encoder.finish().map(drop)
+        write_behind(output, |output| {
+            let mut encoder = Encoder::new(engine, Format::Lz4, output)?;
+            io::copy(&mut BufReader::with_capacity(1 << 20, input), &mut encoder)?;
+            encoder.finish().map(drop)
+        })
     };
-    let decompress: Convert = &|input, mut output| {
-        let mut decoder = Decoder::new(engine, input, u64::MAX)?;
-        while let len @ 1.. = output.write(decoder.fill_buf()?)? {
-            decoder.consume(len);
-        }
-        Ok(())
+    let decompress: Convert = &|input, output| {
+        write_behind(output, |output| {
+            let mut decoder = Decoder::new(engine, input, u64::MAX)?;
+            while let len @ 1.. = output.write(decoder.fill_buf()?)? {
+                decoder.consume(len);
+            }
+            Ok(())
+        })
     };
     let convert = |how: Convert, from, to| {
         File::open(folder.join(from)).and_then(|input| how(input, File::create(folder.join(to))?)).expect(to);
     };
-    for (suffix, pack, unpack) in
-        [("", compress, decompress), (", on the host", &compress_on_host, &decompress_on_host)]
+    let sides = [("", compress, decompress), (", on the host", &compress_on_host, &decompress_on_host)];
+    // The host is a peer, and peers stand beside CUDA alone.
+    for (suffix, pack, unpack) in sides.into_iter().take(if engine.info().capabilities.tier.is_some() { 2 } else { 1 })
     {
         for (verb, how, from, to) in [("compress", pack, "source", "packed"), ("decompress", unpack, "packed", "back")]
         {

@@ -16,6 +16,8 @@ use crate::{DType, Engine, Pending};
 
 /// Bounds a batch of tiny blocks.
 const MAX_ITEMS: usize = 1 << 14;
+/// Many blocks, so that none costs system calls of its own.
+const READ_BYTES: usize = 1 << 18;
 
 /// Decompresses any [`Format`], which it recognises by its first bytes. It reads ahead, so that the
 /// device works on later batches while the caller takes this one.
@@ -54,7 +56,7 @@ impl<R: Read> Decoder<R> {
     /// Reads the start of `input`. Data that declares or makes more than `limit` bytes is refused.
     pub fn new(engine: &Engine, input: R, limit: u64) -> io::Result<Self> {
         let progress = Progress::default();
-        let mut source = Source::new(BufReader::new(Counted(input, progress.clone())), limit);
+        let mut source = Source::new(BufReader::with_capacity(READ_BYTES, Counted(input, progress.clone())), limit);
         let (format, parser) = container::recognise(&mut source)?;
         Ok(Self {
             engine: engine.clone(),

@@ -12,6 +12,7 @@ use warpline::Engine;
 use warpline::codec::{Decoder, Encoder, Format, Progress};
 
 use crate::output;
+use crate::write_behind::write_behind;
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -104,12 +105,12 @@ impl Files {
             None => ProgressBar::no_length().with_style(ProgressStyle::with_template("{bytes} {bytes_per_sec}")?),
         };
         let (mut input, start) = (bar.with_finish(ProgressFinish::AndClear).wrap_read(input), Instant::now());
+        let produce = |output: &mut dyn Write| convert(&mut input, len, output);
         let progress = if is_standard(&self.output) {
-            let mut stdout = io::stdout().lock();
-            convert(&mut input, len, &mut stdout).and_then(|progress| stdout.flush().map(|()| progress))
+            write_behind(io::stdout(), produce)
         } else {
             output::check_writable(&self.output)?;
-            output::replace(&self.output, |file| convert(&mut input, len, file))
+            output::replace(&self.output, |file| write_behind(file, produce))
         };
         let progress =
             progress.with_context(|| format!("cannot {verb} {} to {}", self.input.display(), self.output.display()))?;

@@ -13,6 +13,7 @@ mod output;
 mod peaks;
 mod random_model;
 mod wav;
+mod write_behind;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

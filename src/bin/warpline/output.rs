@@ -39,11 +39,11 @@ pub fn check_writable(path: &Path) -> Result<()> {
 }
 
 pub fn write(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    replace(path, contents).with_context(|| format!("cannot write {}", path.display()))
+    replace(path, |file| contents(file)).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// As [`write`], where `contents` can fail for reasons that are not the file's.
-pub fn replace<T>(path: &Path, contents: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+pub fn replace<T>(path: &Path, contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>) -> io::Result<T> {
     let fill = |file: &File| {
         let mut writer = BufWriter::new(file);
         contents(&mut writer).and_then(|value| writer.flush().map(|()| value))

@@ -64,8 +64,14 @@ fn the_lz4_tool_agrees(target: &Target) -> Outcome {
 
 fn a_failure_leaves_every_file_as_it_was(target: &Target) -> Outcome {
     let (folder, sample) = (Folder::new(target)?, include_bytes!("sample-v1.wla"));
-    let files: [(&str, &[u8]); 4] =
-        [("cut", &sample[..sample.len() - 99]), ("whole", sample), ("empty", b""), ("old", b"old text")];
+    let zeros = reference::write_frame(&mut lz4::EncoderBuilder::new(), &vec![0; 40 << 20]);
+    let files: [(&str, &[u8]); 5] = [
+        ("cut", &sample[..sample.len() - 99]),
+        ("whole", sample),
+        ("empty", b""),
+        ("old", b"old text"),
+        ("zeros", &zeros),
+    ];
     files.iter().try_for_each(|(name, bytes)| folder.save(name, bytes))?;
     fs::File::create(folder.path().join("huge"))?.set_len(5 << 30)?;
     for (line, cause) in [
@@ -81,6 +87,12 @@ fn a_failure_leaves_every_file_as_it_was(target: &Target) -> Outcome {
     ] {
         let text = errors(&folder, line, false)?;
         assert!(text.contains(cause) && text.lines().count() == 1, "{line}: {text}");
+    }
+    if cfg!(target_os = "linux") {
+        // The second is more than can wait to be written.
+        for line in ["decompress whole -o /dev/full", "decompress zeros -o /dev/full"] {
+            assert!(errors(&folder, line, false)?.contains("No space left"), "{line}");
+        }
     }
     assert!(files.iter().all(|(name, bytes)| fs::read(folder.path().join(name)).unwrap() == *bytes));
     assert_eq!(fs::read_dir(folder.path())?.count(), files.len() + 1);
