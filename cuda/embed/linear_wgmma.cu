@@ -156,7 +156,7 @@ __device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint3
     if (KIND == CLOSE) barrier_wait(shared.offered(consumer, slab), parity);
 #pragma unroll
     for (int i = 0; i < SLAB / 16; i++) {
-      if (KIND == CLOSE) load_matrices(words[i], place(i));
+      if (KIND == CLOSE) load_matrices<false>(words[i], place(i));
 #pragma unroll
       for (int j = 0; j < 4; j++) {
         const uint2 column = columns[across * 32 + i * 8 + j / 2 * 4];

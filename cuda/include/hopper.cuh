@@ -1,7 +1,7 @@
 // Hopper's barriers, clusters and tile copies (TMA). Shared memory is named by 32-bit addresses.
 #pragma once
 
-__device__ inline uint32_t shared_address(const void* pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
+#include "matrices.cuh"
 
 // True in one lane of a converged warp. Unlike a test of the lane's number, it tells the compiler so,
 // which then issues each TMA instruction without a loop over the lanes.
@@ -95,13 +95,4 @@ __device__ inline void tile_store(const Tiles& tiles, int column, int row, int b
 template <int PENDING>
 __device__ void wait_for_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
-}
-
-// Stores four 8 x 8 matrices of halves. Each lane gives the address of one row.
-__device__ inline void store_matrices(uint32_t row, uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
-}
-
-__device__ inline void load_matrices(uint32_t (&to)[4], uint32_t row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(row) : "memory");
 }

@@ -2,17 +2,7 @@
 #pragma once
 
 #include "halves.cuh"
-
-// Loads four 8 x 8 matrices of halves. Each lane gives the address of one stored row.
-template <bool TRANSPOSED>
-__device__ void load_matrices(uint32_t (&to)[4], const uint4* row) {
-  const uint32_t address = __cvta_generic_to_shared(row);
-#define LOAD_MATRICES(suffix)                                                     \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" suffix ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory")
-  if constexpr (TRANSPOSED) LOAD_MATRICES(".trans");
-  else LOAD_MATRICES("");
-}
+#include "matrices.cuh"
 
 // sums += a b, for 16 x 8 x 16.
 __device__ inline void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
@@ -47,7 +37,7 @@ __device__ void stage_sums(float* staged, int pitch, const float (&sums)[FRAGMEN
 struct ChunkCopy {
 #if __CUDA_ARCH__ >= 800
   __device__ void begin(uint4* to, const void* from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
   }
   __device__ void end(uint4*, int) const {}
   __device__ static void commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

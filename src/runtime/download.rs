@@ -26,16 +26,7 @@ impl Stream {
     /// on the tensor.
     pub fn download<T: Element>(&self, tensor: &Tensor<T>) -> Pending<Vec<T>> {
         let no_room = |()| Error::OutOfMemory(format!("the host has no room for {} bytes", tensor.bytes()));
-        let start = || {
-            let (operation, source) = self.begin_download(tensor)?;
-            Download::start(
-                self,
-                operation,
-                source,
-                bytemuck::allocation::try_zeroed_vec(tensor.len()).map_err(no_room)?,
-            )
-        };
-        Pending::new(self.engine(), start())
+        self.download_to(tensor, || bytemuck::allocation::try_zeroed_vec(tensor.len()).map_err(no_room))
     }
 
     /// As `download`, into a used vector. A new one's page faults cost more than the transfer.
@@ -43,11 +34,12 @@ impl Stream {
     pub(crate) fn download_over(&self, tensor: &Tensor<u8>, mut used: Vec<u8>) -> Pending<Vec<u8>> {
         used.reserve_exact(tensor.len().saturating_sub(used.len()));
         used.resize(tensor.len(), 0);
-        let start = self.begin_download(tensor);
-        Pending::new(
-            self.engine(),
-            start.and_then(|(operation, source)| Download::start(self, operation, source, used)),
-        )
+        self.download_to(tensor, || Ok(used))
+    }
+
+    fn download_to<T: Element>(&self, tensor: &Tensor<T>, vector: impl FnOnce() -> Result<Vec<T>>) -> Pending<Vec<T>> {
+        let start = |(operation, source)| Download::start(self, operation, source, vector()?);
+        Pending::new(self.engine(), self.begin_download(tensor).and_then(start))
     }
 
     /// As [`download`](Self::download), but into a buffer of the same length, at the bus's speed on

@@ -217,7 +217,8 @@ impl KernelBuilder {
         require!(kernel.threads != Some(0), "a block needs at least one thread");
         let signature = kernel.signature()?;
         if let Ptx::Text(text) = &kernel.ptx {
-            ptx::parameters(text, kernel.name(), signature).map_err(Error::Compile)?;
+            let entry = ptx::entry(text, kernel.name()).map_err(Error::Compile)?;
+            ptx::parameters(&entry, kernel.name(), signature).map_err(Error::Compile)?;
         }
         if let Some(bytes) = &kernel.spirv {
             let threads =

@@ -65,7 +65,8 @@ impl Program {
         let Module { name, code: AutoRepresentation::Ptx(text), signature, threads } = module else {
             return Err(Error::Unsupported("CUDA runs only PTX".into()));
         };
-        let parameters = ptx::parameters(&text, name, signature).map_err(Error::Compile)?;
+        let code = ptx::entry(&text, name).map_err(Error::Compile)?;
+        let parameters = ptx::parameters(&code, name, signature).map_err(Error::Compile)?;
         let module = LoadedModule { context: context.clone(), handle: Handle(jit.load(context, name, &text)?) };
 
         let (mut function, entry) = (ptr::null_mut(), CString::new(name).unwrap_or_default());
@@ -115,7 +116,7 @@ impl Program {
 
         let (fields, size) = signature.layout(Language::Cuda);
         let arguments = (signature.params.iter().map(|param| param.kind).zip(fields).collect(), size);
-        let starts_early = ptx::entry(&text, name).is_some_and(|code| code.contains(overlap::WAIT));
+        let starts_early = code.contains(overlap::WAIT);
         let (name, handle, max_blocks) = (name.to_owned(), Handle(function), limits.blocks);
         Ok(Self(Arc::new(Function {
             module,

@@ -3,7 +3,7 @@
 use super::{Field, Language, Signature};
 
 /// From the parameters of entry `name` up to the next entry or function, without comments.
-pub fn entry(ptx: &str, name: &str) -> Option<String> {
+pub fn entry(ptx: &str, name: &str) -> Result<String, String> {
     let (mut code, mut rest) = (String::new(), ptx);
     while let Some((before, after)) = rest.split_once('/') {
         code.extend([before, " "]);
@@ -20,16 +20,17 @@ pub fn entry(ptx: &str, name: &str) -> Option<String> {
     let own = code
         .split(".entry")
         .skip(1)
-        .find_map(|entry| entry.trim_start().strip_prefix(name)?.trim_start().strip_prefix('('))?;
-    own.split(".func").next().map(Into::into)
+        .find_map(|entry| entry.trim_start().strip_prefix(name)?.trim_start().strip_prefix('('));
+    own.and_then(|own| own.split(".func").next())
+        .map(Into::into)
+        .ok_or_else(|| format!("the PTX has no entry named `{name}`"))
 }
 
-/// Where each parameter of entry `name` lies in the signature's CUDA layout.
+/// Where each parameter of an [`entry`] lies in the signature's CUDA layout.
 ///
 /// The entry may take the arguments one by one, or all in one struct.
-pub fn parameters(ptx: &str, name: &str, signature: &Signature) -> Result<Vec<Field>, String> {
-    let code = entry(ptx, name).ok_or_else(|| format!("the PTX has no entry named `{name}`"))?;
-    let list = code.split(')').next().unwrap_or_default();
+pub fn parameters(entry: &str, name: &str, signature: &Signature) -> Result<Vec<Field>, String> {
+    let list = entry.split(')').next().unwrap_or_default();
     let sizes: Vec<usize> = list
         .split(',')
         .filter(|param| !param.trim().is_empty())
@@ -66,7 +67,7 @@ mod tests {
     #[test]
     fn accepts_separate_parameters_or_one_struct() {
         let signature = Signature::parse("x: &[f32], a: f32", &[]).unwrap();
-        let count = |ptx| parameters(ptx, "k", &signature).map(|fields| fields.len());
+        let count = |ptx| parameters(&entry(ptx, "k")?, "k", &signature).map(|fields| fields.len());
         assert_eq!(count(".entry k2(.param .u32 a) {} .entry k (.param .u64 x, // (\n.param .f32 a)"), Ok(2));
         assert_eq!(count(".visible .entry k(\n.param .align 8 .b8 k_param_0[16]\n)"), Ok(1));
         assert!(count(".entry k(.param .f32 a, .param .u64 x)").unwrap_err().contains("[4, 8]"));

@@ -116,7 +116,8 @@ impl Nvcc {
         log.lines().filter(|line| !line.trim().is_empty()).for_each(|line| println!("cargo:warning={line}"));
 
         let text = fs::read_to_string(&plain).map_err(at(&plain))?;
-        ptx::parameters(&text, &job.entry, &job.signature).map_err(at(&job.source))?;
+        let entry = ptx::entry(&text, &job.entry).map_err(at(&job.source))?;
+        ptx::parameters(&entry, &job.entry, &job.signature).map_err(at(&job.source))?;
         publish(&job.output, &miniz_oxide::deflate::compress_to_vec_zlib(text.as_bytes(), 9))
     }
 }
