@@ -16,9 +16,6 @@ struct Chunk { index: u32, input: u32, input_len: u32, output: u32, room: u32 }
 
 var<private> chunk: Chunk;
 var<private> produced: u32;
-// The distance of each match; or for a run of literals, BIAS plus the way to their source.
-var<workgroup> runs: array<u32, 64>;
-const BIAS = 1u << 30u;
 
 // Whether the workgroup has a chunk.
 fn open_chunk(at: Position, warp: Warp) -> bool {
@@ -41,34 +38,23 @@ fn expand(own: Sequence, first_byte: u32, end_byte: u32) -> u32 {
     let match_start = sum.x - own.len;
     if stop > chunk.room { return TOO_LONG; }
     if lanes_where(own.len != 0u && own.distance - 1u >= match_start) != 0u { return BAD_DISTANCE; }
-    let start = match_start - own.literals;
-    let literal_runs = lanes_where(own.literals != 0u);
-    let match_runs = lanes_where(own.len != 0u);
-    let before = countOneBits(earlier(literal_runs)) + countOneBits(earlier(match_runs));
-    if own.literals != 0u { runs[before] = own.source - start + BIAS; }
-    if own.len != 0u { runs[before + u32(own.literals != 0u)] = own.distance; }
-    workgroupBarrier();
+    publish(sum.x, vec4(match_start, own.source - (match_start - own.literals), own.distance, 0u));
 
-    let starts = select(vec2(ALL), vec2(start, match_start), vec2(own.literals, own.len) != vec2(0u));
-    var passed = 0u;
-    if first_byte > produced { passed = sums(u32(starts.x < first_byte) + u32(starts.y < first_byte)).y; }
     const LINK = 256u;
     let last = min(stop, end_byte);
     for (var step = max(produced, first_byte); step < last; step += 32u) {
-        let bits = select(vec2(0u), vec2(1u) << ((starts - step) % 32u), starts - step < vec2(32u));
-        let marks = union_of(bits.x | bits.y);
-        let own_marks = marks & (ALL >> (31u - lane));
-        var run = runs[passed + countOneBits(own_marks) - 1u];
-        passed += countOneBits(marks);
+        let place = step + lane;
         var byte = 0u;
-        if step + lane < last {
-            if run >= BIAS / 2u {
-                byte = literal(step + lane + run - BIAS);
+        if place < last {
+            let record = records[owner_of(place)];
+            if place < record.x {
+                byte = literal(place + record.y);
             } else {
                 // A match that overlaps itself is read from before this step's part of it, so links only join sequences.
-                let within = lane - firstLeadingBit(own_marks | 1u);
-                if run <= within { run *= within / run + 1u; }
-                if run > lane { byte = byte_behind(run - lane); } else { byte = LINK + lane - run; }
+                var distance = record.z;
+                let within = place - max(record.x, step);
+                if distance <= within { distance *= within / distance + 1u; }
+                if distance > lane { byte = byte_behind(distance - lane); } else { byte = LINK + lane - distance; }
             }
         }
         exchanged[lane] = byte;

@@ -62,14 +62,6 @@ fn sum_below(values: vec4<u32>, count: u32) -> u32 {
     return kept.x + kept.y + kept.z + kept.w;
 }
 
-// The bits that any lane has. No two have the same.
-fn union_of(bits: u32) -> u32 {
-#if SUBGROUPS
-    if is_one_subgroup { return subgroupOr(bits); }
-#endif
-    return sums(bits).y;
-}
-
 fn lanes_where(condition: bool) -> u32 {
 #if SUBGROUPS
     if is_one_subgroup { return subgroupBallot(condition).x; }
