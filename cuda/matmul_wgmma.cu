@@ -12,6 +12,8 @@
 //@ threads 288
 //@ tiers 90a
 
+constexpr bool B_PASSES_THROUGH = false;
+
 #include "include/activation.cuh"
 #include "include/numbers.cuh"
 #include "include/wgmma_ring.cuh"

@@ -68,17 +68,24 @@ struct Ring {
 
 __device__ inline void prefetch_descriptor(const Tiles& tiles) { asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory"); }
 
+// How L2 treats what a load brings.
+__device__ inline uint64_t eviction_policy(bool leaves_first) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  return leaves_first ? first : normal;
+}
+
 // Loads a tile to the same address in each of the cluster's first BLOCKS blocks, or just in this one.
-template <int BLOCKS = 1>
-__device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, int batch, uint32_t barrier) {
-  if constexpr (BLOCKS == 1) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-                 ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier) : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;"
-        ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(uint16_t((1 << BLOCKS) - 1)) : "memory");
-  }
+template <int BLOCKS = 1, bool HAS_POLICY = false>
+__device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, int batch, uint32_t barrier, uint64_t policy = 0) {
+#define TILE_LOAD(suffix, operands)                                                                                                          \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" suffix " [%0], [%1, {%2, %3, %4}], [%5]" operands ";" \
+               ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(uint16_t((1 << BLOCKS) - 1)), "l"(policy) : "memory")
+  if constexpr (BLOCKS > 1 && HAS_POLICY) TILE_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
+  else if constexpr (BLOCKS > 1) TILE_LOAD(".multicast::cluster", ", %6");
+  else if constexpr (HAS_POLICY) TILE_LOAD(".L2::cache_hint", ", %7");
+  else TILE_LOAD("", "");
 }
 
 // Brings a tile as far as L2.

@@ -4,6 +4,8 @@
 // One block stays on each multiprocessor and walks over tiles of 128 x BN. One thread keeps a ring
 // of stages full by TMA, and two warpgroups each multiply 64 rows. The blocks of a cluster take tiles
 // one above another, and each loads its share of B for all of them. TMA pads the edges.
+//
+// With B_PASSES_THROUGH, a B that is read only once is the first to leave L2.
 #pragma once
 
 #include "hopper.cuh"
@@ -46,6 +48,7 @@ __device__ void for_each_tile(const Args& args, Body body) {
 
 __device__ void produce(const Args& args, Shared shared) {
   Ring<STAGES> ring;
+  const uint64_t policy = eviction_policy(args.m_tiles == 1);
   for_each_tile(args, [&](int batch, int row, int column) {
     for (int k = 0; k < args.k_steps * SLAB; k += SLAB, ring.advance()) {
       const uint32_t full = shared.full(ring.stage);
@@ -59,7 +62,7 @@ __device__ void produce(const Args& args, Shared shared) {
 #pragma unroll
       for (int i = 0; i < B_SLABS / CLUSTER; i++) {
         const int slab = blockIdx.x % CLUSTER * (B_SLABS / CLUSTER) + i, n = column + slab * SLAB;
-        tile_load<CLUSTER>(shared.b(ring.stage, slab), args.b, BT ? n : k, BT ? k : n, batch * args.b_batched, full);
+        tile_load<CLUSTER, B_PASSES_THROUGH>(shared.b(ring.stage, slab), args.b, BT ? n : k, BT ? k : n, batch * args.b_batched, full, policy);
       }
     }
   });

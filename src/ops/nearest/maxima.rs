@@ -54,16 +54,19 @@ fn in_registers(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result
     let cluster = if count > wgmma::TILE_ROWS && stream.capabilities().multiprocessors > 1 { 2 } else { 1 };
     let (m_tiles, n_tiles) = (count.div_ceil(cluster * wgmma::TILE_ROWS), b.shape()[1].div_ceil(TILE));
     let blocks = (m_tiles * n_tiles).min(stream.capabilities().multiprocessors / cluster) * cluster;
+    let has_terms = scorer.metric != Metric::Dot || part.live.is_some();
     let kernel = NearestWgmma {
         a,
         b,
-        terms: &scorer.terms(part)?,
+        terms: &if has_terms { scorer.terms(part) } else { stream.empty([]) }?,
+        has_terms: has_terms.into(),
         scales: (scorer.metric == Metric::Cosine).into(),
         groups: maxima.shape()[1] as u32,
         stride: maxima.strides()[0],
         maxima: maxima.cast_mut(),
         batches: 1,
         m: count as u32,
+        n: b.shape()[1] as u32,
         m_tiles: m_tiles as u32,
         n_tiles: n_tiles as u32,
         k_steps: a.shape()[2].div_ceil(wgmma::TILE_DEPTH) as u32,
@@ -71,7 +74,7 @@ fn in_registers(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result
         b_batched: 0,
         cluster,
     };
-    // SAFETY: TMA keeps its loads within the views, the terms cover whole tiles, and the maxima are
+    // SAFETY: TMA keeps its loads within the views, any terms cover whole tiles, and the maxima are
     // checked. The grid is whole clusters, and the shared memory is what the kernel lays out.
     unsafe { kernel.launch(stream, Grid::blocks(blocks).shared_bytes(wgmma::SHARED_BYTES)) }
 }

@@ -11,6 +11,7 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 cases![
     every_metric_matches_the_host,
     ties_dead_rows_and_nan_are_settled,
+    padding_never_outranks_a_negative_score,
     a_search_crosses_a_binding_and_the_loop_bound,
     mistakes_are_refused
 ];
@@ -80,6 +81,17 @@ fn every_metric_matches_the_host(target: &Target) -> Outcome {
     }
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(39));
     for_types!(stream, run(stream, rng), f16, bf16, f32);
+    Ok(())
+}
+
+fn padding_never_outranks_a_negative_score(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    for (count, len) in [(2, 65), (2, 1000), (300, 1023)] {
+        let mut rows = vec![[f16::from_f32(-2.0); 8]; len];
+        rows[5] = [f16::NEG_ONE; 8];
+        let (queries, data) = (ops::full(stream, [count, 8], f16::ONE)?, stream.upload(rows.as_flattened(), [len, 8])?);
+        assert_eq!(read(stream, &ops::nearest(stream, &queries, &[&data], Search::new(1))?.indices)?, vec![5; count]);
+    }
     Ok(())
 }
 
