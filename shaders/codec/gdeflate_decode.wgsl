@@ -6,6 +6,21 @@
 
 fn literal(value: u32) -> u32 { return value; }
 
+// A literal; or a match's start, which is never 0, over its distance less 1. Both are within a tile.
+var<workgroup> sequences: array<u32, 32>;
+
+fn publish_sequence(own: Sequence, match_start: u32) {
+    workgroupBarrier();
+    ends[lane] = match_start + own.len;
+    sequences[lane] = select(own.source, (match_start << 16u) | (own.distance - 1u), own.len != 0u);
+    workgroupBarrier();
+}
+
+fn origin_of(place: u32) -> Origin {
+    let word = sequences[owner_of(place)];
+    return Origin(select(word >> 16u, ALL, word < 256u), word, (word & 0xffffu) + 1u);
+}
+
 // This lane's stream: the next 32 bits, and those behind them.
 var<private> front: u32;
 var<private> back: u32;
@@ -40,11 +55,11 @@ fn header(count: u32) -> u32 {
     return field;
 }
 
-// Three codes: of literals and lengths, of distances, and of the header. Each has 16 levels, and its symbols stand from
-// its first in `lengths` (4 bits each) and `sorted` (16). A level is its limit, then its place in `sorted` as the low half.
+// Two codes: of literals and lengths, and of distances, whose place the header's code takes first. Each has 16 levels.
+// A level is its limit, then its place in `sorted` as the low half. `lengths` has eight to a word, and `sorted` three.
 var<workgroup> lengths: array<atomic<u32>, (SYMBOLS + 32u) / 8u>;
-var<workgroup> sorted: array<atomic<u32>, (SYMBOLS + 32u) / 2u>;
-var<workgroup> levels: array<u32, 48>;
+var<workgroup> sorted: array<atomic<u32>, SYMBOLS / 3u + 1u>;
+var<workgroup> levels: array<u32, 32>;
 var<workgroup> counts: array<atomic<u32>, 16>;
 
 // This length, and those after it in its word.
@@ -53,20 +68,21 @@ fn set_length(i: u32, len: u32) { atomicOr(&lengths[i / 8u], len << (i % 8u * 4u
 
 fn place_symbol(place: u32, symbol: u32, len: u32) -> u32 {
     if len % 16u != lane { return place; }
-    atomicOr(&sorted[place / 2u], symbol << (place % 2u * 16u));
+    atomicOr(&sorted[place / 3u], symbol << (place % 3u * 10u));
     return place + 1u;
 }
 
+// The code's symbols stand in `lengths` from `first` on.
 fn build(code: u32, first: u32, symbols: u32) -> bool {
     atomicStore(&counts[lane % 16u], 0u);
     workgroupBarrier();
-    for (var i = first + lane; i < first + symbols; i += 32u) {
-        atomicAdd(&counts[lengths_from(i) % 16u], 1u);
-        atomicStore(&sorted[i / 2u], 0u);
+    for (var i = lane; i < symbols; i += 32u) {
+        atomicAdd(&counts[lengths_from(first + i) % 16u], 1u);
+        atomicStore(&sorted[(code * FIRST_DISTANCE + i) / 3u], 0u);
     }
     workgroupBarrier();
     let own = select(0u, atomicLoad(&counts[lane % 16u]), lane > 0u && lane < 16u);
-    let end = first + sums(own).x;
+    let end = code * FIRST_DISTANCE + sums(own).x;
     let space = sums(own << (15u - lane % 16u));
     if lane < 16u { levels[16u * code + lane] = (space.x << 16u) | end; }
     var place = end - own;
@@ -90,7 +106,7 @@ fn find(code: u32) -> vec2<u32> {
     let len = level % 16u + 1u;
     if len == 16u { return vec2(0u, len); }
     let place = (levels[level] & 0xffffu) + ((key - levels[level]) >> (31u - len));
-    return vec2((atomicLoad(&sorted[place / 2u]) >> (place % 2u * 16u)) & 0xffffu, len);
+    return vec2((atomicLoad(&sorted[place / 3u]) >> (place % 3u * 10u)) & 1023u, len);
 }
 
 fn copy_stored() -> u32 {
@@ -110,11 +126,11 @@ fn read_lengths() -> u32 {
     let total = first_part + 1u + fields / 32u % 32u;
     if lane < 4u + (fields >> 10u) { set_length(SYMBOLS + length_symbol_at(lane), take(3u)); }
     refill();
-    if !build(2u, SYMBOLS, 32u) { return BAD_CODE; }
+    if !build(1u, SYMBOLS, 32u) { return BAD_CODE; }
 
     var previous = 0u;
     for (var done = 0u; done < total;) {
-        let found = find(2u);
+        let found = find(1u);
         let symbol = found.x;
         let extra = select(select(symbol - 14u, 7u, symbol == 18u), 0u, symbol < 16u);
         let repeats = select(select(3u, 11u, symbol == 18u), 1u, symbol < 16u) + ((front >> found.y) & ((1u << extra) - 1u));
@@ -147,19 +163,14 @@ fn read_symbols() -> u32 {
         let reads = wants_distance || !(has_ended || earlier(enders) != 0u);
         if lanes_where(reads && found.y == 16u) != 0u { return BAD_CODE; }
 
-        var own = Sequence();
-        if reads {
-            take(found.y);
-            if wants_distance {
-                waiting.distance = 1u + base(DISTANCES, symbol) + take(extra_bits(DISTANCES, symbol));
-            } else if symbol < END_OF_BLOCK {
-                own = Sequence(1u, symbol, 0u, 0u);
-            } else if symbol >= LONG_LENGTH {
-                own.len = 3u + take(16u);
-            } else if symbol != END_OF_BLOCK {
-                own.len = 3u + base(LENGTHS, symbol - FIRST_LENGTH) + take(extra_bits(LENGTHS, symbol - FIRST_LENGTH));
-            }
-        }
+        // Every kind of symbol takes one path. A literal counts as code 0, which has no extra bits.
+        let is_length = reads && symbol > END_OF_BLOCK;
+        let group = select(LENGTHS, DISTANCES, wants_distance);
+        let code = select(select(0u, symbol, wants_distance), symbol - FIRST_LENGTH, is_length && symbol < LONG_LENGTH);
+        let extra = select(extra_bits(group, code), 16u, is_length && symbol >= LONG_LENGTH);
+        let value = base(group, code) + (take(select(0u, found.y + extra, reads)) >> found.y);
+        let own = Sequence(u32(reads && !wants_distance && symbol < END_OF_BLOCK), symbol, select(0u, 3u + value, is_length), 0u);
+        waiting.distance = 1u + value;
         refill();
         let outcome = expand(waiting, 0u, ALL);
         if outcome != NONE || has_ended {

@@ -9,6 +9,15 @@ var<private> is_put_off: bool;
 
 fn literal(at: u32) -> u32 { return input_load(chunk.input + at); }
 
+fn publish_sequence(own: Sequence, match_start: u32) {
+    publish(match_start + own.len, vec4(match_start, own.source - (match_start - own.literals), own.distance, 0u));
+}
+
+fn origin_of(place: u32) -> Origin {
+    let record = records[owner_of(place)];
+    return Origin(record.x, place + record.y, record.z);
+}
+
 fn next_byte() -> u32 {
     cursor += 1u;
     if cursor > chunk.input_len { return 0u; }

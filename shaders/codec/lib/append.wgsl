@@ -3,7 +3,7 @@
 #include "store.wgsl"
 #include "warp.wgsl"
 
-// Shared memory limits how many workgroups run at once, so the bytes are packed. Unused words are zero.
+// Four bytes to a word. Unused words are zero.
 var<workgroup> recent: array<atomic<u32>, 64>;
 // These count from the start of the binding.
 var<private> appended: u32;

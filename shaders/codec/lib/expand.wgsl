@@ -1,4 +1,4 @@
-// The twin of cuda/codec/include/expand.cuh. The kernel defines `literal`.
+// The twin of cuda/codec/include/expand.cuh. The kernel defines `publish_sequence`, `origin_of` and `literal`.
 
 #include "append.wgsl"
 
@@ -12,6 +12,8 @@ const TOO_MANY_BLOCKS = 6u;
 const UNFINISHED = 7u;
 
 struct Sequence { literals: u32, source: u32, len: u32, distance: u32 }
+// What makes a byte: before `match_start` the literal at `source`, and from there on a match.
+struct Origin { match_start: u32, source: u32, distance: u32 }
 struct Chunk { index: u32, input: u32, input_len: u32, output: u32, room: u32 }
 
 var<private> chunk: Chunk;
@@ -38,7 +40,7 @@ fn expand(own: Sequence, first_byte: u32, end_byte: u32) -> u32 {
     let match_start = sum.x - own.len;
     if stop > chunk.room { return TOO_LONG; }
     if lanes_where(own.len != 0u && own.distance - 1u >= match_start) != 0u { return BAD_DISTANCE; }
-    publish(sum.x, vec4(match_start, own.source - (match_start - own.literals), own.distance, 0u));
+    publish_sequence(own, match_start);
 
     const LINK = 256u;
     let last = min(stop, end_byte);
@@ -46,13 +48,13 @@ fn expand(own: Sequence, first_byte: u32, end_byte: u32) -> u32 {
         let place = step + lane;
         var byte = 0u;
         if place < last {
-            let record = records[owner_of(place)];
-            if place < record.x {
-                byte = literal(place + record.y);
+            let origin = origin_of(place);
+            if place < origin.match_start {
+                byte = literal(origin.source);
             } else {
                 // A match that overlaps itself is read from before this step's part of it, so links only join sequences.
-                var distance = record.z;
-                let within = place - max(record.x, step);
+                var distance = origin.distance;
+                let within = place - max(origin.match_start, step);
                 if distance <= within { distance *= within / distance + 1u; }
                 if distance > lane { byte = byte_behind(distance - lane); } else { byte = LINK + lane - distance; }
             }

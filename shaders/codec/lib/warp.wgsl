@@ -1,11 +1,12 @@
 // The twin of cuda/codec/include/warp.cuh: by subgroup operations where the workgroup is one
 // subgroup, else through shared memory. Nothing here loops, to spare a device's loop budget.
+//
+// Shared memory limits how many workgroups run at once: on an H100, another KiB costs a decoder a quarter of its speed or more.
 
 const ALL = 0xffffffffu;
 
 var<private> lane: u32;
 var<workgroup> exchanged: array<u32, 32>;
-var<workgroup> quad_sums: array<u32, 8>;
 
 #if SUBGROUPS
 struct Warp {
@@ -50,10 +51,11 @@ fn sums(value: u32) -> vec2<u32> {
     let first = lane & 28u;
     let quad = vec4(exchanged[first], exchanged[first + 1u], exchanged[first + 2u], exchanged[first + 3u]);
     let own = sum_below(quad, lane % 4u + 1u);
-    if lane % 4u == 3u { quad_sums[lane / 4u] = own; }
     workgroupBarrier();
-    let low = vec4(quad_sums[0], quad_sums[1], quad_sums[2], quad_sums[3]);
-    let high = vec4(quad_sums[4], quad_sums[5], quad_sums[6], quad_sums[7]);
+    if lane % 4u == 3u { exchanged[lane / 4u] = own; }
+    workgroupBarrier();
+    let low = vec4(exchanged[0], exchanged[1], exchanged[2], exchanged[3]);
+    let high = vec4(exchanged[4], exchanged[5], exchanged[6], exchanged[7]);
     return vec2(own + sum_below(low, lane / 4u) + sum_below(high, max(lane / 4u, 4u) - 4u), sum_below(low + high, 4u));
 }
 
