@@ -23,13 +23,15 @@ pub struct Accesses(Mutex<(Option<Mark>, Marks)>);
 
 impl Accesses {
     /// The unfinished work that an access from `lane`, or from the host, must come after.
+    #[inline]
     pub fn conflicts(&self, mode: Mode, lane: Option<&Arc<Lane>>) -> Marks {
         let (write, reads) = &*self.0.lock();
         let reads = if mode == Mode::Write { &reads[..] } else { &[] };
         let is_ordered = |mark: &Mark| lane.is_some_and(|lane| mark.is_on(lane)) || mark.has_passed();
-        let mut conflicts = Marks::new();
-        write.iter().chain(reads).filter(|mark| !is_ordered(mark)).for_each(|mark| conflicts.push(mark.clone()));
-        conflicts
+        if write.as_ref().is_none_or(is_ordered) && reads.iter().all(is_ordered) {
+            return Marks::new();
+        }
+        write.iter().chain(reads).filter(|mark| !is_ordered(mark)).cloned().collect()
     }
 
     /// All the unfinished work that uses the resource.

@@ -8,6 +8,8 @@ use super::tensor::{Core, Tensor};
 use crate::backend::{Value, View};
 use crate::build::abi::{DType, ParamKind};
 
+pub(super) const MISMATCH: &str = "is not of the declared type";
+
 /// One argument of [`Stream::launch`](crate::Stream::launch).
 pub struct Arg<'a>(Kind<'a>);
 
@@ -56,20 +58,13 @@ impl<'a> Arg<'a> {
         if let Kind::Tensor(core, mode) = self.0 { Some((core, mode)) } else { None }
     }
 
-    /// What is wrong with this argument, for a parameter of `kind`.
-    #[inline]
-    pub(super) fn check(&self, kind: ParamKind) -> Result<(), String> {
-        match (&self.0, kind) {
-            (&Kind::Tensor(core, mode), ParamKind::Buffer { element, writes }) => {
-                check_view(core, mode, element, writes)
-            }
-            (&Kind::Tensor(core, mode), ParamKind::Tiles { element, writes }) => {
-                check_view(core, mode, Some(element), writes)
-            }
-            (&Kind::Scalar(given, _), ParamKind::Scalar(declared)) if given == declared => Ok(()),
-            (Kind::Index(_), ParamKind::Index) => Ok(()),
-            (Kind::Indices(values), ParamKind::Indices(count)) if values.len() == count => Ok(()),
-            _ => Err("is not of the declared type".into()),
+    /// Whether this is no tensor, and is what `kind` declares.
+    pub(super) fn is_value_of(&self, kind: &ParamKind) -> bool {
+        match &self.0 {
+            Kind::Tensor(..) => false,
+            Kind::Scalar(dtype, _) => *kind == ParamKind::Scalar(*dtype),
+            Kind::Index(_) => *kind == ParamKind::Index,
+            Kind::Indices(values) => *kind == ParamKind::Indices(values.len()),
         }
     }
 
@@ -91,7 +86,13 @@ impl<'a> Arg<'a> {
     }
 }
 
-fn check_view(core: &Core, mode: Mode, element: Option<DType>, writes: bool) -> Result<(), String> {
+/// What is wrong with a tensor, for a parameter of `kind`.
+pub(super) fn check_view(core: &Core, mode: Mode, kind: ParamKind) -> Result<(), String> {
+    let (element, writes) = match kind {
+        ParamKind::Buffer { element, writes } => (element, writes),
+        ParamKind::Tiles { element, writes } => (Some(element), writes),
+        _ => return Err(MISMATCH.into()),
+    };
     if let Some(declared) = element.filter(|&declared| declared != core.dtype) {
         return Err(format!("holds {}, but is declared as {declared}", core.dtype));
     }

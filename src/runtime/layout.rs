@@ -7,7 +7,9 @@ use smallvec::{SmallVec, smallvec};
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
 
-pub type Dims = SmallVec<[usize; 4]>;
+const INLINE_AXES: usize = 4;
+
+pub type Dims = SmallVec<[usize; INLINE_AXES]>;
 pub type Layouts = SmallVec<[Layout; 3]>;
 
 /// Offset and strides count elements.
@@ -22,6 +24,17 @@ pub struct Layout {
 impl Clone for Layout {
     fn clone(&self) -> Self {
         Self::new(&self.shape, &self.strides, self.offset)
+    }
+}
+
+/// As `Dims::from_slice`, whose call to `memcpy` costs more than copying so few values.
+#[inline]
+fn dims(values: &[usize]) -> Dims {
+    match values.len() {
+        len @ ..=INLINE_AXES => {
+            Dims::from_buf_and_len(std::array::from_fn(|axis| values.get(axis).copied().unwrap_or(0)), len)
+        }
+        _ => Dims::from_slice(values),
     }
 }
 
@@ -53,11 +66,7 @@ pub fn innermost_first<const N: usize>(values: &[usize], padding: usize) -> [usi
 
 /// Elements from the first to the last that `shape` and `strides` reach, both included.
 pub fn span(shape: &[usize], strides: &[usize]) -> usize {
-    if shape.contains(&0) {
-        0
-    } else {
-        1 + shape.iter().zip(strides).map(|(len, stride)| (len - 1) * stride).sum::<usize>()
-    }
+    shape.iter().zip(strides).try_fold(1, |span, (len, stride)| Some(span + len.checked_sub(1)? * stride)).unwrap_or(0)
 }
 
 /// Drops axes of length one, and merges neighbours that all the same-shaped `layouts` step through
@@ -113,18 +122,20 @@ impl Layout {
         collapse_all(std::slice::from_ref(self)).remove(0)
     }
 
+    #[inline]
     pub fn new(shape: &[usize], strides: &[usize], offset: usize) -> Self {
-        Self { shape: Dims::from_slice(shape), strides: Dims::from_slice(strides), offset }
+        Self { shape: dims(shape), strides: dims(strides), offset }
     }
 
     /// Row-major, for a shape that `element_count` has accepted.
+    #[inline]
     pub fn contiguous(shape: &[usize]) -> Self {
-        let (mut strides, mut step): (Dims, _) = (smallvec![0; shape.len()], 1);
+        let (mut strides, mut step) = (dims(shape), 1);
         for (stride, len) in strides.iter_mut().zip(shape).rev() {
             *stride = step;
             step *= len.max(&1);
         }
-        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
+        Self { shape: dims(shape), strides, offset: 0 }
     }
 
     pub fn rank(&self) -> usize {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::accesses::{self, Mode};
 use super::allocation::{Allocation, Home};
-use super::arg::Arg;
+use super::arg::{self, Arg};
 use super::element::Element;
 use super::engine::Engine;
 use super::kernel::Kernel;
@@ -96,12 +96,16 @@ impl Stream {
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<()> {
         let (name, params) = (kernel.name(), &kernel.signature()?.params);
         require!(args.len() == params.len(), "kernel `{name}` takes {} arguments, not {}", params.len(), args.len());
+        let mut uses = SmallVec::<[_; 8]>::new();
         for (arg, param) in args.iter().zip(params) {
-            if let Some((core, _)) = arg.tensor() {
+            let refuse = |why: &str| Error::InvalidInput(format!("argument `{}` of kernel `{name}` {why}", param.name));
+            if let Some((core, mode)) = arg.tensor() {
                 self.check_usable(core)?;
+                arg::check_view(core, mode, param.kind).map_err(|why| refuse(&why))?;
+                uses.push((core.allocation.accesses(), mode));
+            } else if !arg.is_value_of(&param.kind) {
+                return Err(refuse(arg::MISMATCH));
             }
-            let refuse = |why| Error::InvalidInput(format!("argument `{}` of kernel `{name}` {why}", param.name));
-            arg.check(param.kind).map_err(refuse)?;
         }
         if grid.is_empty() {
             return Ok(());
@@ -113,13 +117,14 @@ impl Stream {
             Target::Lane(lease) => &lease.lane,
             Target::Recorder(recorder) => return recorder.record(launch, program, args.iter().filter_map(Arg::tensor)),
         };
-        let mut uses = SmallVec::<[_; 8]>::new();
-        args.iter().filter_map(Arg::tensor).for_each(|(core, mode)| uses.push((core.allocation.accesses(), mode)));
-        uses.push((&program.accesses, Mode::Read));
         lane.admit()?;
         let _timing = self.time_kernel(name);
-        // SAFETY: `uses` orders the launch and keeps what it uses; the rest is the caller's condition.
-        accesses::enqueue(lane, &uses, |queue| unsafe { queue.launch(launch) }).map(drop)
+        // SAFETY: `uses` orders the launch and keeps its memory, and the record below keeps its program;
+        // the rest is the caller's condition.
+        let mark = accesses::enqueue(lane, &uses, |queue| unsafe { queue.launch(launch) })?;
+        // Nothing writes a program, so there was nothing to wait for.
+        program.accesses.record(Mode::Read, &mark);
+        Ok(())
     }
 
     pub(crate) fn capabilities(&self) -> &Capabilities {

@@ -35,8 +35,8 @@ struct Function {
     starts_early: bool,
     max_blocks: u32,
     max_dynamic_shared: u32,
-    /// Each declared argument, and the size of them all.
-    arguments: (Vec<(ParamKind, Field)>, usize),
+    /// Each declared argument, and zeros for them all: a clone is quicker than glibc's `calloc`.
+    arguments: (Vec<(ParamKind, Field)>, Vec<u8>),
     /// Each parameter of the PTX entry, which may take the arguments as one struct.
     parameters: Vec<Field>,
 }
@@ -115,7 +115,7 @@ impl Program {
         }
 
         let (fields, size) = signature.layout(Language::Cuda);
-        let arguments = (signature.params.iter().map(|param| param.kind).zip(fields).collect(), size);
+        let arguments = (signature.params.iter().map(|param| param.kind).zip(fields).collect(), vec![0; size]);
         let starts_early = code.contains(overlap::WAIT);
         let (name, handle, max_blocks) = (name.to_owned(), Handle(function), limits.blocks);
         Ok(Self(Arc::new(Function {
@@ -145,9 +145,9 @@ impl Program {
         let blocks = within(grid.block_count(function.threads), function.max_blocks, "blocks")?;
         let shared_bytes = within(grid.shared_bytes, function.max_dynamic_shared, "bytes of shared memory")?;
 
-        let (fields, size) = &function.arguments;
-        let mut arguments = vec![0; *size];
-        for (&(kind, field), value) in fields.iter().zip(values) {
+        let (fields, zeroed) = &function.arguments;
+        let mut arguments = zeroed.clone();
+        for ((kind, field), value) in fields.iter().zip(values) {
             let slot = &mut arguments[field.offset..][..field.size];
             match value {
                 Value::View(view) => {
@@ -164,7 +164,8 @@ impl Program {
                         _ => slot.copy_from_slice(&address.to_ne_bytes()),
                     }
                 }
-                Value::Scalar(bytes) => slot.copy_from_slice(&bytes[..field.size]),
+                Value::Scalar(bytes) if field.size == 4 => slot.copy_from_slice(&bytes[..4]),
+                Value::Scalar(bytes) => slot.copy_from_slice(&bytes),
                 Value::Index(index) => slot.copy_from_slice(&index.to_ne_bytes()),
                 Value::Indices(indices) => slot.copy_from_slice(bytemuck::cast_slice(indices)),
             }

@@ -157,10 +157,11 @@ fn launch(
         let ([outer, inner, len], chunks) = ([0, 1, 2].map(|axis| from.shape[axis]), to.shape[2]);
         let (input_strides, output_strides) =
             (&[0, 1, 2].map(|axis| from.strides[axis]), &[to.strides[0], to.strides[1]]);
-        let input = &input.view(from.clone());
+        // The usual piece is the whole, which needs no view of its own.
+        let piece = (!std::ptr::eq(from, input.layout())).then(|| input.view(from.clone()));
         output.with_layout(to, |output| {
             let kernel = Reduce {
-                input,
+                input: piece.as_ref().unwrap_or(input),
                 output,
                 op: op as u32,
                 adjacent: pass.adjacent.into(),

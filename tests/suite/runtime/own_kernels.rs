@@ -100,6 +100,9 @@ fn mismatched_arguments_are_refused(target: &Target) -> Outcome {
     assert_fails!(launch(&[Arg::read(&y), Arg::scalar(1_u32), Arg::index(0)]), InvalidInput, "Arg::write");
     assert_fails!(launch(&[Arg::write(&mut floats), Arg::scalar(1_u32), Arg::index(0)]), InvalidInput, "f32");
     assert_fails!(launch(&[Arg::write(&mut y), Arg::scalar(1_f32), Arg::index(0)]), InvalidInput, "`step`");
+    assert_fails!(launch(&[Arg::write(&mut y), Arg::read(&floats), Arg::index(0)]), InvalidInput, "`step`");
+    assert_fails!(launch(&[Arg::index(0), Arg::scalar(1_u32), Arg::index(0)]), InvalidInput, "`y`");
+    assert_fails!(launch(&[Arg::write(&mut y), Arg::scalar(1_u32), Arg::indices(&[0])]), InvalidInput, "`n`");
     Ok(())
 }
 
