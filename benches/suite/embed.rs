@@ -16,8 +16,6 @@ use random_model::{RandomModel, Shape, relative_error};
 pub const MINILM: Shape =
     Shape { words: 30_522, layers: 6, hidden: 384, heads: 12, intermediate: 1536, is_mpnet: false };
 pub const BERT_BASE: Shape = Shape { layers: 12, hidden: 768, intermediate: 3072, ..MINILM };
-/// After it has idled, a GPU under Vulkan runs light work several times slower for a part of this.
-const WAKING: Duration = Duration::from_secs(1);
 /// A cosine of 0.9999.
 const TOLERANCE: f64 = 0.014;
 
@@ -37,10 +35,7 @@ pub fn run(suite: &mut Suite) -> Result<()> {
                 let (embedder, texts) =
                     (loaded.insert(embedder).clone(), Vec::from_iter((0..count).map(|_| random_ids(len))));
                 check(&embedder, Input::tokens(texts.clone()), |i| Input::tokens([&texts[i][..]]))?;
-                let (input, start) = (Input::tokens(texts), Instant::now());
-                while depth == 1 && stream.engine().info().capabilities.tier.is_none() && start.elapsed() < WAKING {
-                    time(&embedder, &input, 1, 1)?;
-                }
+                let input = Input::tokens(texts);
                 Ok(move |_: &Stream, calls| time(&embedder, &input, calls, depth))
             })?;
         }

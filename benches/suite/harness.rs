@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
 use serde_json::json;
@@ -13,6 +13,9 @@ use warpline::{Element, Engine, Result, Stream, Tensor, ops};
 const SAMPLES: usize = 10;
 const WARM_UP: Duration = Duration::from_millis(100);
 const MEASUREMENT: Duration = Duration::from_millis(300);
+/// After it has idled, as it does while the host checks a result, a GPU under Vulkan runs several times
+/// slower for a part of this.
+const WAKING: Duration = Duration::from_secs(1);
 /// The iterations in a trace, which follow those that are measured.
 const TRACED: u64 = 3;
 
@@ -77,6 +80,7 @@ impl Suite {
         let (stream, info) = (&self.stream, self.stream.engine().info());
         let tier = info.capabilities.tier.map(|tier| tier.to_string());
         let (mut prepare, mut time, mut samples) = (Some(prepare), None, Vec::new());
+        let must_wake = tier.is_none() && !info.software && !self.is_brief;
         // Criterion keeps a baseline for each group, and reads only the first 64 bytes of its name.
         let size = if self.shrink > 0 { format!(" 1 in {}", 1 << self.shrink) } else { String::new() };
         let mut group = self.criterion.benchmark_group(format!(
@@ -86,7 +90,13 @@ impl Suite {
             info.device
         ));
         group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
-            let time = time.get_or_insert_with(|| prepare.take().unwrap()(stream).expect(name));
+            let time = time.get_or_insert_with(|| {
+                let (mut time, start) = (prepare.take().unwrap()(stream).expect(name), Instant::now());
+                while must_wake && start.elapsed() < WAKING {
+                    time(stream, 1).expect(name);
+                }
+                time
+            });
             bencher.iter_custom(|count| {
                 let elapsed = time(stream, count).expect(name);
                 samples.push(elapsed.as_secs_f64() / count as f64);
