@@ -99,15 +99,17 @@ impl<'p> Column<'p> {
         let read = present.map_or(position, |present| position.min(present - program.index(1)));
         let at = self.address(["x_outer", "x_second"], read);
         let value = match (entry.source, entry.windowed) {
-            (Source::Real, false) => program.load_real("x", at).into(),
-            (Source::Real, true) => (program.load_real("x", at) * program.load_real("window", read)).into(),
+            (Source::Real, false) => program.load_real(Memory::Buffer("x"), at).into(),
+            (Source::Real, true) => {
+                (program.load_real(Memory::Buffer("x"), at) * program.load_real(Memory::Buffer("window"), read)).into()
+            }
             (_, false) => program.load(Memory::Buffer("x"), at),
             (_, true) if self.pass.exit.sink == Sink::Untangled => {
                 let (pair, weights) =
                     (program.load(Memory::Buffer("x"), at), program.load(Memory::Buffer("window"), read));
                 Complex { re: pair.re * weights.re, im: pair.im * weights.im }
             }
-            (_, true) => program.load(Memory::Buffer("x"), at).scale(program.load_real("window", read)),
+            (_, true) => program.load(Memory::Buffer("x"), at).scale(program.load_real(Memory::Buffer("window"), read)),
         };
         present.map_or(value, |present| value.or(position.below(present), program.real(0.0).into()))
     }
@@ -161,7 +163,7 @@ impl<'p> Column<'p> {
         let guard = if exit.cut { guard & position.below(program.index_argument("kept")) } else { guard };
         let at = self.address(["y_outer", "y_second"], position);
         match exit.sink {
-            Sink::Real => program.store_real("y", at, value.re, guard),
+            Sink::Real => program.store_real(Memory::Buffer("y"), at, value.re, guard),
             _ => program.store(Memory::Buffer("y"), at, value, guard),
         }
     }

@@ -35,14 +35,14 @@ pub struct Exchange {
 impl Exchange {
     /// The padding that fits and has the fewest bank conflicts, found by trying them all.
     pub fn plan(limits: Limits, tile: &Tile, writer: Stage, reader: Stage) -> Self {
-        let banks = 128 / limits.real.complex().size();
+        let banks = 128 / limits.place_bytes();
         let group = if writer.radix == 1 { tile.len } else { writer.done * writer.radix };
         let candidates = (0..if group < tile.len { banks } else { 1 }).flat_map(|gap| {
             (0..banks).map(move |extra| Self { group, gap, pitch: tile.len + tile.len / group * gap + extra })
         });
         let conflicts = |stage: Stage, place: &dyn Fn((usize, usize)) -> usize| {
             let worst = |first: usize| {
-                let mut hits = [0; 16];
+                let mut hits = [0; 32];
                 (first..first + banks).for_each(|thread| hits[place(locate(tile, stage, thread)) % banks] += 1);
                 hits.into_iter().max().unwrap_or(0)
             };
@@ -52,7 +52,7 @@ impl Exchange {
             let written = conflicts(writer, &|(column, rank)| layout.written(writer, column, rank));
             (written + conflicts(reader, &|(column, rank)| layout.read(column, rank)), layout.pitch)
         };
-        let fitting = candidates.filter(|layout| layout.pitch * tile.columns <= limits.shared);
+        let fitting = candidates.filter(|layout| layout.pitch * tile.columns <= limits.shared());
         fitting.min_by_key(cost).expect("a tile fits with no padding")
     }
 

@@ -57,7 +57,8 @@ impl Pass {
             let footprint = self.write(&program, &tile);
             let name = format!("fft_{complex}_{}_of_{}", self.len, self.total);
             let written = program.finish(&name, footprint, self.limits.is_ptx)?;
-            Ok(Arc::new(Loaded { written, per_block: tile.columns, shared_bytes: footprint.shared * complex.size() }))
+            let shared_bytes = footprint.shared * self.limits.place_bytes();
+            Ok(Arc::new(Loaded { written, per_block: tile.columns, shared_bytes }))
         })?;
         let (columns, second) =
             (x.shape()[0] * x.shape()[1] * (self.total / self.len), 1 + usize::from(self.interleaved));

@@ -10,7 +10,7 @@ use super::ends::{Column, Entry, Exit, Factor, Sink};
 use super::exchange::{Exchange, locate};
 use super::tile::{Demand, Limits, Stage, Tile};
 use crate::fft::lengths;
-use crate::fft::program::{Complex, Footprint, Index, Memory, Program, Test};
+use crate::fft::program::{Complex, Footprint, Index, Memory, Program, Real, Test};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pass {
@@ -137,22 +137,46 @@ impl Pass {
         tile: &Tile,
         exchange: Exchange,
         held: &[Butterfly<'p>],
+        stages: [Stage; 2],
+    ) -> Vec<Butterfly<'p>> {
+        let hand_over = |part| self.hand_over(program, tile, exchange, held, stages, part);
+        if self.limits.is_ptx {
+            return hand_over(None);
+        }
+        let mut next = hand_over(Some(|point| point.re));
+        program.barrier();
+        for (butterfly, imaginary) in next.iter_mut().zip(hand_over(Some(|point| point.im))) {
+            butterfly.points.iter_mut().zip(imaginary.points).for_each(|(point, part)| point.im = part.re);
+        }
+        next
+    }
+
+    /// One trip through shared memory: of whole points, or of one `part` of each, which arrives as a real point.
+    fn hand_over<'p>(
+        &'p self,
+        program: &'p Program,
+        tile: &Tile,
+        exchange: Exchange,
+        held: &[Butterfly<'p>],
         [writer, reader]: [Stage; 2],
+        part: Option<fn(Complex<'p>) -> Real<'p>>,
     ) -> Vec<Butterfly<'p>> {
         for Butterfly { slot, rank, exists, points, .. } in held {
-            for (t, point) in points.iter().enumerate() {
-                program.store(
-                    Memory::Shared,
-                    exchange.written(writer, *slot, *rank) + t * writer.done,
-                    *point,
-                    *exists,
-                );
+            for (t, &point) in points.iter().enumerate() {
+                let at = exchange.written(writer, *slot, *rank) + t * writer.done;
+                match part {
+                    None => program.store(Memory::Shared, at, point, *exists),
+                    Some(part) => program.store_real(Memory::Shared, at, part(point), *exists),
+                }
             }
         }
         program.barrier();
         let mut next = self.butterflies(program, tile, reader);
         for Butterfly { slot, rank, points, .. } in &mut next {
-            let read = |position| program.load(Memory::Shared, exchange.read(*slot, position));
+            let read = |position| match part {
+                None => program.load(Memory::Shared, exchange.read(*slot, position)),
+                Some(_) => program.load_real(Memory::Shared, exchange.read(*slot, position)).into(),
+            };
             *points = (0..reader.radix).map(|t| read(*rank + t * (self.len / reader.radix))).collect();
             if reader.radix == 1 && self.exit.sink == Sink::Untangled {
                 let mirror = program.index(self.len) - *rank;

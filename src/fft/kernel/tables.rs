@@ -26,7 +26,7 @@ pub fn cosine_sum(program: &Program, weights: &[f64], period: usize) {
     for &weight in weights {
         (sum, power) = (sum + power.re * weight, power * root);
     }
-    program.store_real("y", at, sum, at.below(program.index_argument("count")));
+    program.store_real(Memory::Buffer("y"), at, sum, at.below(program.index_argument("count")));
 }
 
 /// A polynomial in the parabola that is zero at entries 0 and `period`, and one midway.
@@ -34,5 +34,5 @@ pub fn polynomial_arch(program: &Program, coefficients: &[f64], period: usize) {
     let at = entry(program);
     let off_centre = (at * 2 - program.index(period)).real() * (1.0 / period as f64);
     let value = (program.real(1.0) - off_centre * off_centre).polynomial(coefficients);
-    program.store_real("y", at, value, at.below(program.index_argument("count")));
+    program.store_real(Memory::Buffer("y"), at, value, at.below(program.index_argument("count")));
 }

@@ -25,14 +25,24 @@ pub struct Limits {
     pub real: DType,
     pub is_ptx: bool,
     threads: usize,
-    /// Complex numbers that fit in shared memory.
-    pub shared: usize,
+    shared_bytes: usize,
 }
 
 impl Limits {
     pub fn new(device: &Capabilities, real: DType) -> Self {
-        let shared = device.shared_bytes / real.complex().size();
-        Self { real, is_ptx: device.tier.is_some(), threads: device.max_threads.min(1024), shared }
+        let (threads, shared_bytes) = (device.max_threads.min(1024), device.shared_bytes);
+        Self { real, is_ptx: device.tier.is_some(), threads, shared_bytes }
+    }
+
+    /// The bytes of shared memory that a point takes. A shader exchanges real and imaginary parts in turn,
+    /// because shared memory is what limits its resident blocks.
+    pub fn place_bytes(self) -> usize {
+        if self.is_ptx { self.real.complex().size() } else { self.real.size() }
+    }
+
+    /// The points that fit in shared memory.
+    pub fn shared(self) -> usize {
+        self.shared_bytes / self.place_bytes()
     }
 
     fn point_registers(self) -> usize {
@@ -41,7 +51,7 @@ impl Limits {
 
     /// The most points that a block holds: in shared memory, and in half of the registers.
     pub fn points(self) -> usize {
-        self.shared.min(REGISTERS / 2 / self.point_registers()).min(self.threads * LARGEST_RADIX)
+        self.shared().min(REGISTERS / 2 / self.point_registers()).min(self.threads * LARGEST_RADIX)
     }
 
     /// The longest column that a block takes with enough neighbours to fill a 32-byte sector.
@@ -200,7 +210,9 @@ mod tests {
                         Demand { len, loads_across: across, stores_across: across, untangles: false, convolves: false };
                     let tile = Tile::plan(limits, demand);
                     assert_eq!(tile.stages.iter().map(|stage| stage.radix).product::<usize>(), len);
-                    assert!((1..=limits.shared).contains(&(tile.columns * len)) && tile.threads <= device.max_threads);
+                    assert!(
+                        (1..=limits.shared()).contains(&(tile.columns * len)) && tile.threads <= device.max_threads
+                    );
                 }
             }
         }

@@ -49,7 +49,7 @@ enum Binary {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Memory {
     Buffer(&'static str),
-    /// The block's own array of complex numbers.
+    /// The block's own array: of complex numbers in PTX, and of reals in WGSL.
     Shared,
 }
 
@@ -106,7 +106,7 @@ pub struct Program {
 /// What a program needs of a multiprocessor.
 #[derive(Clone, Copy)]
 pub struct Footprint {
-    /// Complex numbers in shared memory.
+    /// Elements of shared memory.
     pub shared: usize,
     /// Blocks that must fit at once, which bounds the compiler's use of registers.
     pub resident: usize,
@@ -145,8 +145,8 @@ impl Program {
         Real::new(self, Op::Literal(value.to_bits()))
     }
 
-    pub fn load_real(&self, buffer: &'static str, at: Index<'_>) -> Real<'_> {
-        Real::new(self, Op::Load(self.place(Memory::Buffer(buffer), "&", self.real, at)))
+    pub fn load_real(&self, memory: Memory, at: Index<'_>) -> Real<'_> {
+        Real::new(self, Op::Load(self.place(memory, "&", self.real, at)))
     }
 
     pub fn load(&self, memory: Memory, at: Index<'_>) -> Complex<'_> {
@@ -154,8 +154,8 @@ impl Program {
         Complex { re: Real::new(self, Op::Part(pair, 0)), im: Real::new(self, Op::Part(pair, 1)) }
     }
 
-    pub fn store_real(&self, buffer: &'static str, at: Index<'_>, value: Real<'_>, guard: Test<'_>) {
-        let place = self.place(Memory::Buffer(buffer), "&mut ", self.real, at);
+    pub fn store_real(&self, memory: Memory, at: Index<'_>, value: Real<'_>, guard: Test<'_>) {
+        let place = self.place(memory, "&mut ", self.real, at);
         self.step(Class::Effect, Op::Store { place, re: value.id, im: None, guard: guard.id });
     }
 

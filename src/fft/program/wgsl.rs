@@ -19,7 +19,7 @@ pub fn module(real: DType, steps: &[(Class, Op)], shared: usize) -> String {
     }
     body.extend(results.iter().map(|(test, stores)| format!("    if v{test} {{\n{stores}    }}\n")));
     format!(
-        "var<workgroup> exchange: array<vec2<{real}>, {}>;\n\
+        "var<workgroup> exchange: array<{real}, {}>;\n\
          @compute @workgroup_size(THREADS)\nfn main(at: Position) {{\n{body}}}\n",
         shared.max(1)
     )

@@ -37,7 +37,10 @@ fn short_lengths_match(target: &Target) -> Outcome {
 }
 
 fn mixed_and_prime_lengths_match(target: &Target) -> Outcome {
-    sweep(target, [256, 360, 512, 961, 1000, 1009, 1024, 2048, 2187, 2310, 3125, 4096, 4099, 8192, 8191, 16_384])
+    sweep(
+        target,
+        [256, 360, 512, 961, 1000, 1009, 1024, 2048, 2187, 2310, 3125, 4096, 4099, 8192, 8191, 12_288, 16_384],
+    )
 }
 
 fn long_lengths_match(target: &Target) -> Outcome {
