@@ -35,13 +35,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const uint32_t own = text.from + threadIdx.x / TEAM;
   // A team's quads alternate, which keeps its reads on different banks.
   const auto quad_at = [](int i) { return i * TEAM + threadIdx.x % TEAM; };
-  const KeyRange seen = keys_of(args, text, KEYS);
+  const KeyRange seen = keys_of(args, text, QUERIES);
 
   float4 query[OWN_QUADS], sums[OWN_QUADS] = {};
 #pragma unroll
   for (int i = 0; i < OWN_QUADS; i++) query[i] = load_quad(row(own) + columns.query + 4 * quad_at(i));
   float highest = LOWEST, total = 0;
-  for (int first = seen.begin; first < seen.end; first += STEP) {
+  for (int first = seen.begin / KEYS * KEYS; first < seen.end; first += STEP) {
     if (first % KEYS == 0) {
       __syncthreads();
       for (int i = threadIdx.x; i < KEYS * QUADS; i += THREADS) {

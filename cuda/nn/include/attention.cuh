@@ -21,19 +21,24 @@ __device__ inline Columns columns_of(const Args& args, uint32_t head) {
   return {head * SIZE, key, key + args.kv_heads * SIZE, (args.heads + 2 * args.kv_heads) * SIZE};
 }
 
-// The keys that any query of a tile sees, from a multiple of `step` on.
+// The keys that any of `queries` sees, from a tile's first on.
 struct KeyRange {
   int begin, end;
 };
 
-__device__ inline KeyRange keys_of(const Args& args, Span tile, int step) {
-  return {max(int(tile.from) - args.before, 0) / step * step, min(int(tile.from) + QUERIES + args.after, int(tile.len))};
+__device__ inline KeyRange keys_of(const Args& args, Span tile, int queries) {
+  return {max(int(tile.from) - args.before, 0), min(int(tile.from) + queries + args.after, int(tile.len))};
 }
 
 __device__ inline bool sees(const Args& args, int query, int key, int len) {
   return key < len && key >= query - args.before && key <= query + args.after;
 }
 
-__device__ inline float distance_bias(const Args& args, uint32_t head, int query, int key) {
+// The arguments' type is a parameter, since not every kernel has a bias.
+template <class Biased>
+__device__ float distance_bias(const Biased& args, uint32_t head, int query, int key) {
   return __ldg(args.bias + head * (2 * REACH + 1) + REACH + min(max(key - query, -REACH), REACH));
 }
+
+// Whether a tile is the first of those that a block takes `together`.
+__device__ inline bool leads(Span tile, int together) { return tile.len > 0 && tile.from / QUERIES % together == 0; }

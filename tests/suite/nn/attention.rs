@@ -14,6 +14,8 @@ cases![
     halves_match_without_cooperative_matrices,
     random_windows_match_the_host,
     a_long_sequence_matches_the_host,
+    a_large_batch_matches_the_host,
+    a_neighbour_that_overflows_changes_nothing,
     a_watchdog_cuts_attention,
     rotary_positions_match_the_host,
     a_graph_holds_them,
@@ -135,6 +137,40 @@ fn a_long_sequence_matches_the_host(target: &Target) -> Outcome {
         let case =
             if is_software { Case { lengths: vec![2048], ..case.clone() } } else { Case { size, ..case.clone() } };
         Case { mask, ..case }.check::<f16>(stream, rng, 997)?;
+    }
+    Ok(())
+}
+
+/// Blocks take several tiles together, and on Hopper several tasks in turn. Sequences end anywhere in a tile.
+fn a_large_batch_matches_the_host(target: &Target) -> Outcome {
+    fn check<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        let windows = [Mask::Window { before: 64, after: 64 }, Mask::Window { before: 200, after: 0 }];
+        for (size, mask) in [32, 64, 128, 256].into_iter().zip([Mask::Full, windows[0], Mask::Causal, windows[1]]) {
+            let lengths = (0..40).map(|i| if i % 4 == 0 { 64 * rng.usize(..7) } else { rng.usize(..450) }).collect();
+            Case { lengths, heads: 10, key_values: 2, size, mask }.check::<T>(stream, rng, 53)?;
+        }
+        Ok(())
+    }
+    let stream = &target.stream()?;
+    skip_unless(!stream.engine().info().software, "it is too large for a software adapter")?;
+    for_types!(stream, check(stream, &mut Rng::with_seed(192)), f16, bf16);
+    Ok(())
+}
+
+/// A weight of zero would not cancel a NaN.
+fn a_neighbour_that_overflows_changes_nothing(target: &Target) -> Outcome {
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(193));
+    for (size, len) in [(32, 5), (64, 70), (128, 131), (256, 100)] {
+        let case = Case { lengths: vec![3, len, 90], heads: 1, key_values: 1, size, mask: Mask::Full };
+        let (mut qkv, packed) = (case.random::<f16>(rng), Packed::new(stream, &case.lengths)?);
+        let middle = |qkv: &Array<f16>| {
+            let y = Attention::new(case.layout()).run(stream, &packed, &qkv.upload(stream)?)?;
+            read(stream, &y.slice(0, 3..3 + len)?)
+        };
+        let wanted = middle(&qkv)?;
+        qkv.values[..3 * case.width()].fill(f16::NAN);
+        qkv.values[(3 + len) * case.width()..].fill(f16::NAN);
+        assert_eq!(middle(&qkv)?, wanted, "{case:?}");
     }
     Ok(())
 }

@@ -1,0 +1,23 @@
+// Moves values among a quad: the four lanes that share a row of a tensor core's sums.
+#pragma once
+
+// Two lanes, `distance` apart, swap the `upper` of the one for the `lower` of the other.
+template <class Word>
+__device__ void exchange(Word& lower, Word& upper, int distance) {
+  const bool is_upper = threadIdx.x & distance;
+  const Word received = __shfl_xor_sync(~0u, is_upper ? lower : upper, distance);
+  lower = is_upper ? received : lower, upper = is_upper ? upper : received;
+}
+
+// Lane i gets each lane's word i. Pairs of halves that lie eight columns apart so become runs of eight.
+__device__ inline uint4 transpose_quad(uint4 words) {
+  exchange(words.x, words.y, 1), exchange(words.z, words.w, 1);
+  exchange(words.x, words.z, 2), exchange(words.y, words.w, 2);
+  return words;
+}
+
+template <class Combine>
+__device__ float across_quad(float value, Combine combine) {
+  value = combine(value, __shfl_xor_sync(~0u, value, 1));
+  return combine(value, __shfl_xor_sync(~0u, value, 2));
+}
