@@ -11,6 +11,7 @@
 //@ args total: u32, columns: u32, rows: u32, len: u32, query_stride: usize, data_stride: usize
 //@ variant T/WIDTH = f16/8 f16/1 bf16/8 bf16/1 f32/4 f32/1
 //@ threads 256
+//@ tiers 50 90a
 
 #include "../../include/lanes.cuh"
 #include "include/pairs.cuh"
@@ -18,6 +19,7 @@
 enum Metric : uint32_t { DOT, COSINE, L2 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
+  admit_next_kernel(), wait_for_earlier_kernels();
   const uint32_t i = (uint64_t(blockIdx.x) * THREADS + threadIdx.x) >> (__ffs(args.lanes) - 1), lane = threadIdx.x & (args.lanes - 1);
   const uint32_t query = i / args.columns;
   uint32_t row = i - query * args.columns;

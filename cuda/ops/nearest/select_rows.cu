@@ -7,6 +7,9 @@
 //@ args scores: &[f32], ids: &[u32], kept_scores: &mut [f32], kept_ids: &mut [u32], len: u32, k: u32, sections: u32
 //@ args has_ids: u32, sorts: u32, stride: usize, kept_stride: usize
 //@ threads 1024
+//@ tiers 50 90a
+
+#include "../../include/overlap.cuh"
 
 constexpr uint32_t ITEMS = 16, SECTION = ITEMS * THREADS, WARPS = THREADS / 32, DIGITS = 256;
 
@@ -115,6 +118,7 @@ __device__ uint64_t sort_descending(uint64_t own, uint32_t len, uint64_t* exchan
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
+  admit_next_kernel(), wait_for_earlier_kernels();
   // A survivor's key, above the complement of its position.
   __shared__ uint64_t kept[THREADS];
   // For each warp, its keys above the cut in the low half, and those on it in the high half.

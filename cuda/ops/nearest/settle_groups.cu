@@ -11,6 +11,7 @@
 //@ args group: u32, dot_error: f32, norm_error: f32, stride: usize, query_stride: usize, data_stride: usize
 //@ variant T/WIDTH = f16/8 f16/1 bf16/8 bf16/1 f32/4 f32/1
 //@ threads 256
+//@ tiers 50 90a
 
 #include "../../include/lanes.cuh"
 #include "include/pairs.cuh"
@@ -31,6 +32,7 @@ __device__ float margin(const Args& args, float square, float score) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
+  admit_next_kernel(), wait_for_earlier_kernels();
   // The groups in doubt, and the bits of their least squared distances, which order as the floats do.
   __shared__ uint32_t suspects[MAX_PER_BLOCK], least[MAX_PER_BLOCK], suspect_count;
   const uint32_t query = blockIdx.x % args.count, first = blockIdx.x / args.count * args.per_block;

@@ -171,11 +171,15 @@ fn check<T>(queries: &Tensor<T>, segments: &[&Tensor<T>], search: Search<'_>) ->
 
 /// The rows in a group, for the least traffic. Larger groups have fewer maxima to rank, and more rows to score again.
 fn group_size([count, total, k]: [usize; 3], row_bytes: usize, metric: Metric) -> usize {
-    // A maximum is written and read. A single score also passes through a map, and needs a pass for its row's norm.
-    let of_score = 24 + if metric == Metric::Dot { 0 } else { (row_bytes / count) as u64 };
+    // A maximum is written and then ranked, which for a large k takes as long as moving 32 bytes. A Euclidean search
+    // settles it between two rankings.
+    let ranking = if k > 256 { 32 } else { 8 };
+    let of_maximum = if metric == Metric::L2 && count > 1 { 12 + 2 * ranking } else { 4 + ranking };
+    // A single score also passes through a map, and needs a pass for its row's norm.
+    let of_score = of_maximum + 12 + if metric == Metric::Dot { 0 } else { (row_bytes / count) as u64 };
     let bytes = |&group: &usize| {
         let (maxima, rescored) = (total.div_ceil(group) as u64, total.min(k * group) as u64);
-        maxima * if group == 1 { of_score } else { 12 } + rescored * (row_bytes as u64 + 32)
+        maxima * if group == 1 { of_score } else { of_maximum } + rescored * (row_bytes as u64 + 32)
     };
     [64, 8, 1].into_iter().min_by_key(bytes).unwrap_or(1)
 }
