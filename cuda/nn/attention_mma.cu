@@ -80,17 +80,9 @@ __device__ __forceinline__ void add_values(float (&sums)[STRIPS][SIZE / 2], cons
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) KERNEL(const Args args) {
-  extern __shared__ Shared shared[];
-  admit_next_kernel();
-  // Backwards, so that it starts on what the product before it left in L2, and on a causal mask's longest rows.
-  const uint32_t block = gridDim.x - 1 - blockIdx.x, head = block % args.heads;
+__device__ __forceinline__ void attend(const Args& args, Shared* shared, Span text, uint32_t head) {
   const Columns columns = columns_of(args, head);
   const uint32_t stride = columns.stride;
-  // No kernel writes the tiles.
-  const Span text = load_span(args.tiles, block / args.heads);
-  wait_for_earlier_kernels();
-  if (!leads(text, STRIPS)) return;
   const int first_row = threadIdx.x / 32 * 16 * STRIPS, len = text.len, first_query = text.from + first_row;
   const T* own = args.qkv + uint64_t(text.start) * stride;
   const KeyRange seen = keys_of(args, text, STRIPS * QUERIES);
@@ -137,4 +129,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) KERNEL(con
   }
 #pragma unroll
   for (int i = 0; i < STRIPS && first_query < len; i++) softmax[i].store(args, sums[i], text, head, first_query + 16 * i);
+}
+
+// A graph's table of tiles ends in empty ones, so it gets fewer blocks than tasks.
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) KERNEL(const Args args) {
+  extern __shared__ Shared shared[];
+  admit_next_kernel();
+  // A large grid goes backwards, so that it starts on what the product before it left in L2, and on a causal mask's
+  // longest rows. In a small one the busy blocks go first, and so spread over the device.
+  uint32_t task = gridDim.x > 1024 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  // No kernel writes the tiles. An idle block makes room at once, but one must outlast the kernel before.
+  Span text = load_span(args.tiles, task / args.heads);
+  if (task > 0 && !leads(text, STRIPS)) return;
+  wait_for_earlier_kernels();
+  while (text.len > 0) {
+    if (leads(text, STRIPS)) attend(args, shared, text, task % args.heads);
+    if (STRIPS > 1 || (task += gridDim.x) >= args.count * args.heads) return;
+    text = load_span(args.tiles, task / args.heads);
+    __syncthreads();
+  }
 }

@@ -2,7 +2,7 @@
 //
 // A block stays on each multiprocessor. Its tasks are each one head of CONSUMERS neighbouring tiles of queries, a tile
 // to a warpgroup. One thread brings their queries, keys and values by TMA. A warpgroup multiplies a step's keys and
-// the step before's values together, and finds the softmax while the second product runs. The warpgroups take turns to
+// the step before's values together, and finds the softmax while the second product runs. Three warpgroups take turns to
 // start theirs, so that one's softmax also hides behind another's products. Bound by the tensor cores for wide heads,
 // and by the exponentials for narrow ones.
 //
@@ -20,14 +20,12 @@
 #include "../include/wgmma_registers.cuh"
 #include "include/softmax.cuh"
 
-#ifndef TURNS
-#define TURNS 1
-#endif
-
 constexpr int KEYS = SIZE == 256 ? 64 : 128;
 // A head of 32 comes with its neighbour, which is never multiplied.
 constexpr int ACROSS = (SIZE + SLAB - 1) / SLAB, DOWN = KEYS / SLAB;
 constexpr int TASKS = SIZE == 256 ? 1 : 2, STAGES = SIZE <= 64 ? 8 : 5;
+// Two warpgroups fall out of step by themselves.
+constexpr bool TURNS = CONSUMERS > 2;
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = OWN + CONSUMERS;
 

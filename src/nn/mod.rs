@@ -19,7 +19,7 @@
 // Some of the crate's own items here serve only the embedder.
 #![cfg_attr(not(feature = "embed"), allow(dead_code))]
 
-mod attention;
+pub(crate) mod attention;
 mod embedding;
 pub(crate) mod folder;
 mod frequencies;

@@ -15,8 +15,6 @@ pub(super) const MAX_TOKENS: usize = 1 << 29;
 #[doc(alias = "cu_seqlens", alias = "varlen")]
 pub struct Packed {
     pub(crate) capacity: Capacity,
-    /// No sequence is longer.
-    pub(super) longest: usize,
     positions: Tensor<u32>,
     /// A span for each sequence, whose place is the first token to pool.
     pub(super) sequences: Tensor<u32>,
@@ -37,6 +35,8 @@ pub(crate) struct Capacity {
     pub tokens: usize,
     pub sequences: usize,
     pub tiles: usize,
+    /// No sequence is longer.
+    pub longest: usize,
 }
 
 impl Packed {
@@ -51,25 +51,14 @@ impl Packed {
         let (capacity, mut words) = (Capacity::of(extents()), Vec::new());
         words.extend(lengths.iter().flat_map(|&len| 0..len as u32));
         capacity.push_tables(&mut words, extents());
-        let (words, longest) = (stream.upload(&words, [words.len()])?, lengths.iter().copied().max().unwrap_or(0));
-        Self::of_tables(capacity, longest, words.slice(0, ..tokens)?, &words.slice(0, tokens..)?)
+        let words = stream.upload(&words, [words.len()])?;
+        Self::of_tables(capacity, words.slice(0, ..tokens)?, &words.slice(0, tokens..)?)
     }
 
     /// `tables` holds what [`Capacity::push_tables`] gave, and no kernel writes it. The kernels trust both tensors.
-    pub(crate) fn of_tables(
-        capacity: Capacity,
-        longest: usize,
-        positions: Tensor<u32>,
-        tables: &Tensor<u32>,
-    ) -> Result<Self> {
+    pub(crate) fn of_tables(capacity: Capacity, positions: Tensor<u32>, tables: &Tensor<u32>) -> Result<Self> {
         let split = SPAN * capacity.sequences;
-        Ok(Self {
-            capacity,
-            longest,
-            positions,
-            sequences: tables.slice(0, ..split)?,
-            tiles: tables.slice(0, split..)?,
-        })
+        Ok(Self { capacity, positions, sequences: tables.slice(0, ..split)?, tiles: tables.slice(0, split..)? })
     }
 
     /// The tokens of all the sequences.
@@ -95,17 +84,19 @@ impl Capacity {
             tokens: sum.tokens + len,
             sequences: sum.sequences + 1,
             tiles: sum.tiles + len.div_ceil(QUERIES),
+            longest: sum.longest.max(len),
         })
     }
 
-    /// Room for this many tokens, unless their sequences are very short.
-    pub fn for_tokens(tokens: usize) -> Self {
-        let sequences = tokens.div_ceil(8);
-        Self { tokens, sequences, tiles: sequences + tokens / QUERIES }
+    /// Room for this many tokens, in sequences of at least `mean` on average and at most `longest`.
+    pub fn for_tokens(tokens: usize, mean: usize, longest: usize) -> Self {
+        let sequences = (tokens / mean).max(1);
+        Self { tokens, sequences, tiles: sequences + tokens / QUERIES, longest: longest.min(tokens) }
     }
 
     pub fn holds(self, other: Self) -> bool {
-        other.tokens <= self.tokens && other.sequences <= self.sequences && other.tiles <= self.tiles
+        let has_rows = other.tokens <= self.tokens && other.longest <= self.longest;
+        has_rows && other.sequences <= self.sequences && other.tiles <= self.tiles
     }
 
     pub fn table_words(self) -> usize {

@@ -50,9 +50,9 @@ pub(crate) fn pool_each(stream: &Stream, packed: &Packed, x: &Tensor, poolings: 
     if x.is_empty() {
         return stream.zeros([count, stride]);
     }
-    let iterations = packed.longest / TEAMS * (width + 1);
+    let iterations = packed.capacity.longest / TEAMS * (width + 1);
     if stride >= 1 << 31 || stream.capabilities().loop_budget.is_some_and(|budget| iterations > budget) {
-        return Err(Error::Unsupported(format!("pooling {} rows of {hidden} on this device", packed.longest)));
+        return Err(Error::Unsupported(format!("pooling {} rows of {hidden} on this device", packed.capacity.longest)));
     }
     let mut y = stream.empty::<f32>([count, stride])?;
     let _operation = stream.operation("pool", Work::bytes(x.bytes() + y.bytes()));

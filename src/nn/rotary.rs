@@ -70,7 +70,8 @@ impl Rotary {
         check_dtype("rotary positions", qkv.dtype())?;
         let size = heads.size;
         require!(size >= dimensions && size.is_multiple_of(4), "cannot turn {dimensions} elements of heads of {size}");
-        require!(packed.longest <= positions, "{} tokens are past the {positions} rotary positions", packed.longest);
+        let longest = packed.capacity.longest;
+        require!(longest <= positions, "{longest} tokens are past the {positions} rotary positions");
         require!(is_dense(qkv), "rotary positions need a contiguous tensor that starts on 16 bytes");
         let turned = packed.tokens() * (heads.queries + heads.key_values);
         if turned == 0 {

@@ -38,10 +38,10 @@ impl Batch {
         words
     }
 
-    /// `words` holds what [`pack`](Self::pack) gave, for texts of at most `longest` tokens.
-    pub fn new(capacity: Capacity, longest: usize, words: &Tensor<u32>) -> Result<Self> {
+    /// `words` holds what [`pack`](Self::pack) gave.
+    pub fn new(capacity: Capacity, words: &Tensor<u32>) -> Result<Self> {
         let (count, tables) = (capacity.tokens, words.slice(0, PLANES * capacity.tokens..)?);
-        let packed = Packed::of_tables(capacity, longest.min(count), words.slice(0, count..2 * count)?, &tables)?;
+        let packed = Packed::of_tables(capacity, words.slice(0, count..2 * count)?, &tables)?;
         Ok(Self { tokens: words.slice(0, ..PLANES * count)?, packed })
     }
 

@@ -36,6 +36,8 @@ pub struct Network {
     pub max_batch_tokens: usize,
     /// The longest text that the model reads and the device can run.
     pub longest: usize,
+    /// The weights in a layer's products.
+    pub layer_weights: usize,
 }
 
 enum Stack {
@@ -100,7 +102,9 @@ impl Network {
         };
         // Some kernels read weights without waiting for earlier work.
         stream.fence().wait()?;
-        Ok(Self { tables, stack, last_norm, head, dtype, max_batch_tokens, longest })
+        let outputs = (heads.count() + heads.queries) * heads.size + layers.expanded() + layers.intermediate;
+        let layer_weights = outputs * description.hidden;
+        Ok(Self { tables, stack, last_norm, head, dtype, max_batch_tokens, longest, layer_weights })
     }
 
     /// The floats in a text's row.

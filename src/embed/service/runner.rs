@@ -11,13 +11,18 @@ use crate::build::abi::DType;
 use crate::embed::network::batch::extents;
 use crate::embed::network::{Batch, Network};
 use crate::embed::sequences::Sequences;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::nn::attention::LONG_SEQUENCE;
 use crate::nn::packed::Capacity;
 use crate::runtime::{Graph, GraphInput, GraphOutput, Pending, Stream};
 
 const SMALLEST_GRAPH: usize = 16;
-/// Past this many tokens for each multiprocessor, launches cost less than a graph's padding.
-const GRAPH_TOKENS_EACH: usize = 16;
+/// Past this many tokens for each multiprocessor, or this many multiplications in a layer, the device takes longer than
+/// the launches, and a graph would only add its padding.
+const GRAPH_TOKENS_EACH: usize = 40;
+const GRAPH_WORK_EACH: usize = 150_000_000;
+/// The least mean lengths of the batches that graphs take. Long texts attend by other kernels, so they have their own.
+const MEAN_LENGTHS: [usize; 2] = [256, 8];
 /// Urgent calls are mostly queries, and each graph holds its scratch.
 const LARGEST_URGENT_GRAPH: usize = 128;
 
@@ -28,7 +33,7 @@ pub struct Runner {
     /// What its batches make way by. An urgent runner has none.
     precedence: Option<Arc<Precedence>>,
     tallies: Tallies,
-    /// Smallest first.
+    /// Smallest first, and of one size the one for long texts.
     graphs: Vec<Recorded>,
     /// The types and row counts of the tensors that a small batch has filled alone, whose kernels are compiled.
     filled: FxHashSet<(DType, usize)>,
@@ -49,17 +54,30 @@ impl Runner {
         precedence: Option<Arc<Precedence>>,
         tallies: Tallies,
     ) -> Result<Self> {
-        let (mut graphs, largest_graph) = (Vec::new(), GRAPH_TOKENS_EACH * stream.capabilities().multiprocessors);
         let largest = if precedence.is_some() { batch_tokens } else { batch_tokens.min(LARGEST_URGENT_GRAPH) };
-        let doublings = (0..).map(|i| SMALLEST_GRAPH << i).take_while(|&tokens| tokens < largest);
-        for capacity in doublings.chain([largest]).map(Capacity::for_tokens) {
+        let each = GRAPH_TOKENS_EACH.min(GRAPH_WORK_EACH / network.layer_weights);
+        let largest_graph = (each * stream.capabilities().multiprocessors).max(SMALLEST_GRAPH);
+        // Padding adds a quarter at most, once a batch is large enough for that to show.
+        let next = |&tokens: &usize| match tokens {
+            _ if tokens < 128 || tokens > largest_graph => Some(2 * tokens),
+            _ => Some(tokens + (1 << (tokens.ilog2() - 2)).max(64)),
+        };
+        let sizes = std::iter::successors(Some(SMALLEST_GRAPH), next).take_while(|&tokens| tokens < largest);
+        let record = |capacity: Capacity| {
             let (graph, ports) = Graph::record(stream.engine(), |recording| {
                 let (input, words) = recording.input([Batch::words(capacity)])?;
-                let (stream, batch) = (recording.stream(), &Batch::new(capacity, network.longest, &words)?);
+                let (stream, batch) = (recording.stream(), &Batch::new(capacity, &words)?);
                 let rows = network.pool(stream, batch, &network.encode(stream, batch, || Ok(()))?)?;
                 Ok((input, recording.output(&rows)?))
             })?;
-            graphs.extend((capacity.tokens <= largest_graph).then_some(Recorded { capacity, graph, ports }));
+            Ok::<_, Error>(Recorded { capacity, graph, ports })
+        };
+        let mut graphs = Vec::new();
+        for tokens in sizes.chain([largest]) {
+            for mean in MEAN_LENGTHS.into_iter().filter(|&mean| mean <= tokens.min(network.longest).max(8)) {
+                let recorded = record(Capacity::for_tokens(tokens, mean, network.longest.min(LONG_SEQUENCE)))?;
+                graphs.extend((tokens <= largest_graph).then_some(recorded));
+            }
         }
         Ok(Self { stream, network, batch_tokens, precedence, tallies, graphs, filled: FxHashSet::default() })
     }
@@ -109,10 +127,9 @@ impl Runner {
             graph.replay(stream)?;
             return Ok(Outputs { rows: graph.lend_output(stream, ports.1)?, tokens: None });
         }
-        let longest = extents(parts).map(|extent| extent.len).max().unwrap_or(0);
-        let batch = &Batch::new(needed, longest, &stream.upload(&Batch::pack(needed, parts), [Batch::words(needed)])?)?;
+        let batch = &Batch::new(needed, &stream.upload(&Batch::pack(needed, parts), [Batch::words(needed)])?)?;
         let tokens = match &self.precedence {
-            Some(precedence) => self.network.encode(stream, batch, precedence.pause(stream, longest)),
+            Some(precedence) => self.network.encode(stream, batch, precedence.pause(stream, needed.longest)),
             None => self.network.encode(stream, batch, || Ok(())),
         }?;
         Ok(Outputs { rows: self.network.pool(stream, batch, &tokens)?, tokens: keeps_tokens.then_some(tokens) })

@@ -4,13 +4,15 @@ mod plan;
 
 use std::f32::consts::LOG2_E;
 
+#[cfg(feature = "embed")]
+pub(crate) use plan::LONG_SEQUENCE;
 use plan::{Method, Problem, plan};
 
-use super::packed::{MAX_TOKENS, QUERIES, SPAN};
+use super::packed::{Capacity, MAX_TOKENS, QUERIES, SPAN};
 use super::{Heads, Packed, dense_matrix};
 use crate::backend::{Capabilities, Grid};
 use crate::error::{Error, Result, require};
-use crate::ops::{self, rows::one_batch};
+use crate::ops;
 use crate::runtime::kernels::{AttentionCooperative, AttentionMma, AttentionPlain, AttentionWgmma};
 use crate::runtime::{Stream, Tensor, Work};
 
@@ -96,8 +98,8 @@ impl Attention {
         self.heads.check("attention", packed, qkv)?;
         require!(self.scale > 0.0 && self.scale.is_finite(), "attention needs a positive scale, not {}", self.scale);
         let (qkv, most) = (dense_matrix(stream, "attention", qkv)?, self.longest(stream.capabilities()));
-        if packed.longest > most {
-            let why = format!("attention over {} tokens; this device's loops end at {most}", packed.longest);
+        if packed.capacity.longest > most {
+            let why = format!("attention over {} tokens; this device's loops end at {most}", packed.capacity.longest);
             return Err(Error::Unsupported(why));
         }
         let (tokens, padded, Heads { queries, size, .. }) = (packed.tokens(), self.heads.padded(), &self.heads);
@@ -115,8 +117,10 @@ impl Attention {
         let (device, heads, [before, after]) = (stream.capabilities(), self.heads.queries, self.window());
         let mut y = stream.output(qkv.dtype(), &[packed.tokens(), heads * size])?;
         let _operation = stream.operation("attention", Work::bytes(qkv.bytes() + y.bytes()));
-        let (all_tiles, longest, has_bias) = (packed.capacity.tiles, packed.longest, self.distance_bias.is_some());
-        let method = plan(device, Problem { dtype: qkv.dtype(), size, tasks: all_tiles * heads, longest, has_bias });
+        let Capacity { tokens, sequences, tiles: all_tiles, longest } = packed.capacity;
+        let (mean, window, has_bias) = (tokens / sequences.max(1), before + 1 + after, self.distance_bias.is_some());
+        let problem = Problem { dtype: qkv.dtype(), size, tasks: all_tiles * heads, mean, longest, window, has_bias };
+        let method = plan(device, problem);
         // The work grows with the square of a sequence's length. The launch may be replayed for any sequences
         // that fit the batch, so each tile counts as one of the longest.
         let speedup = if method == Method::Plain { 1 } else { Capabilities::TENSOR_CORE_SPEEDUP };
@@ -152,9 +156,15 @@ impl Attention {
             match method {
                 Method::Wgmma { consumers } => {
                     let blocks = (count.div_ceil(consumers) * heads).min(device.multiprocessors);
-                    launch!(blocks, AttentionWgmma { qkv: &one_batch(qkv)?, consumers })
+                    launch!(
+                        blocks,
+                        AttentionWgmma { qkv: &qkv.reshape([1, tokens, self.heads.count() * size])?, consumers }
+                    )
                 }
-                Method::Mma { keys, strips } => launch!(blocks, AttentionMma { qkv, bias, has_bias, keys, strips }),
+                Method::Mma { keys, strips } => {
+                    let blocks = blocks.min(problem.most_blocks(device));
+                    launch!(blocks, AttentionMma { qkv, bias, has_bias, keys, strips })
+                }
                 Method::Cooperative => launch!(blocks, AttentionCooperative { qkv, bias, has_bias }),
                 Method::Plain => launch!(blocks, AttentionPlain { qkv, bias, has_bias }),
             }?;

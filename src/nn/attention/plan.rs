@@ -6,6 +6,9 @@ use crate::nn::packed::QUERIES;
 use crate::runtime::Kernel;
 use crate::runtime::kernels::{AttentionMma, AttentionWgmma};
 
+/// A sequence that is longer than this takes most of its batch's time, however short the others are.
+pub const LONG_SEQUENCE: usize = 1024;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Problem {
     pub dtype: DType,
@@ -13,8 +16,11 @@ pub struct Problem {
     pub size: usize,
     /// The tiles of queries, times the heads.
     pub tasks: usize,
-    /// No sequence is longer.
+    /// The sequences' mean length, and a bound on the longest.
+    pub mean: usize,
     pub longest: usize,
+    /// The most keys that a query sees.
+    pub window: usize,
     pub has_bias: bool,
 }
 
@@ -27,7 +33,16 @@ pub enum Method {
     Plain,
 }
 
-pub fn plan(device: &Capabilities, Problem { dtype, size, tasks, longest, has_bias }: Problem) -> Method {
+impl Problem {
+    /// Of the kernel on `mma.sync`. Where tasks are tiny, or a graph's and mostly empty, a block takes several.
+    pub fn most_blocks(self, device: &Capabilities) -> usize {
+        let at_once = if self.size == 32 { 6 } else { 4 };
+        if self.mean <= 16 && self.longest <= LONG_SEQUENCE { at_once * device.multiprocessors } else { usize::MAX }
+    }
+}
+
+pub fn plan(device: &Capabilities, problem: Problem) -> Method {
+    let Problem { dtype, size, tasks, mean, longest, window, has_bias } = problem;
     let cooperative_bytes = if size <= 64 { 18 << 10 } else { 26 << 10 };
     if device.has_cooperative(dtype) && size <= 128 && device.shared_bytes >= cooperative_bytes {
         return Method::Cooperative;
@@ -38,12 +53,18 @@ pub fn plan(device: &Capabilities, Problem { dtype, size, tasks, longest, has_bi
         let suits = kernel.constant("T").and_then(DType::parse) == Some(dtype) && number(kernel, "SIZE") == size;
         has_code && suits && kernel.shared_bytes <= device.shared_bytes
     };
+    let typical = if longest > LONG_SEQUENCE { longest } else { mean };
     // Tiles share their keys only within a sequence, and only the kernel for single tiles has a bias.
-    let shares = longest > QUERIES && !has_bias;
-    if shares && AttentionWgmma::variants().iter().any(|kernel| runs(&kernel)) {
-        return Method::Wgmma { consumers: 2 };
+    let shares_past = |length: usize| typical > length && !has_bias;
+    // Three tiles to a block are quickest, unless they leave multiprocessors idle.
+    let most_consumers = if tasks > 2 * device.multiprocessors { 3 } else { 2 };
+    let consumers = AttentionWgmma::variants().iter().filter(runs).map(|kernel| number(kernel, "CONSUMERS"));
+    if let Some(consumers) = consumers.filter(|&count| count <= most_consumers).max()
+        && shares_past(if size == 32 { 255 } else { QUERIES })
+    {
+        return Method::Wgmma { consumers };
     }
-    let most_strips = if shares && tasks >= 8 * device.multiprocessors { 2 } else { 1 };
+    let most_strips = if shares_past(384) && window > 384 && tasks >= 4 * device.multiprocessors { 2 } else { 1 };
     let shapes = AttentionMma::variants().iter().filter(runs).map(|it| (number(it, "STRIPS"), number(it, "KEYS")));
     let widest = shapes.filter(|&(strips, _)| strips <= most_strips).max();
     widest.map_or(Method::Plain, |(strips, keys)| Method::Mma { keys, strips })
@@ -54,7 +75,8 @@ mod tests {
     use super::*;
     use crate::build::abi::Tier;
 
-    const LARGE: Problem = Problem { dtype: DType::F16, size: 64, tasks: 8192, longest: 512, has_bias: false };
+    const LARGE: Problem =
+        Problem { dtype: DType::F16, size: 64, tasks: 8192, mean: 512, longest: 512, window: 512, has_bias: false };
 
     fn capped(tier: Tier, kibibytes: usize) -> Capabilities {
         Capabilities { tier: Some(tier), shared_bytes: kibibytes << 10, ..Capabilities::h100() }
@@ -78,8 +100,10 @@ mod tests {
 
     #[test]
     fn short_sequences_and_a_bias_take_single_tiles() {
-        for problem in [Problem { longest: 64, ..LARGE }, Problem { has_bias: true, ..LARGE }] {
+        for problem in [Problem { mean: 64, ..LARGE }, Problem { has_bias: true, ..LARGE }] {
             assert_eq!(plan(&Capabilities::h100(), problem), Method::Mma { keys: 64, strips: 1 });
         }
+        let one_long = Problem { mean: 20, longest: 8192, ..LARGE };
+        assert_eq!(plan(&Capabilities::h100(), one_long), Method::Wgmma { consumers: 3 });
     }
 }
