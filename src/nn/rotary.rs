@@ -88,6 +88,7 @@ impl Rotary {
             kv_heads: heads.key_values as u32,
             size: size as u32,
             half_len: (dimensions / 2) as u32,
+            rounds: (dimensions / 8).div_ceil(LANES).next_power_of_two(),
             has_norm: self.epsilon.is_some().into(),
             epsilon: self.epsilon.unwrap_or(0.0),
         };
