@@ -2,8 +2,12 @@
 
 use crate::build::abi::DType;
 use crate::error::Result;
-use crate::ops::normalize::norm;
+use crate::ops::normalize::{RowNorm, normalize};
+use crate::ops::quantize::{quantize_as, quantize_normalized};
 use crate::runtime::{Stream, Tensor};
+
+/// The longest row that is normalised as it is quantised, which reads it up to four times.
+const MAX_FUSED_LEN: usize = 1 << 16;
 
 /// A norm of each row of the last axis. Its weights have the type of the rows that it reads. It sums in `f32`.
 #[derive(Clone, Debug)]
@@ -34,6 +38,20 @@ impl Norm {
 
     /// The same, rounded to `dtype`. One pass takes a residual stream of `f32` to the halves that a product reads.
     pub fn run_as<T>(&self, stream: &Stream, x: &Tensor<T>, dtype: DType) -> Result<Tensor> {
-        norm(stream, x.as_untyped(), &self.weight, self.bias.as_ref(), self.epsilon, dtype)
+        normalize(stream, x.as_untyped(), self.of_rows(), dtype)
+    }
+
+    /// The normalised rows as `bytes`, and their scales.
+    pub(super) fn quantize(&self, stream: &Stream, x: &Tensor, bytes: DType) -> Result<(Tensor, Tensor<f32>)> {
+        let is_dense = self.bias.iter().chain([&self.weight]).all(|vector| vector.is_contiguous());
+        if !is_dense || self.weight.len() > MAX_FUSED_LEN {
+            return quantize_as(stream, &self.run(stream, x)?, bytes);
+        }
+        self.of_rows().check(stream, x)?;
+        quantize_normalized(stream, x, Some(self.of_rows()), bytes)
+    }
+
+    fn of_rows(&self) -> RowNorm<'_> {
+        RowNorm { weight: &self.weight, bias: self.bias.as_ref(), epsilon: self.epsilon }
     }
 }

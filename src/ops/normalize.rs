@@ -30,7 +30,7 @@ pub fn softmax<T>(stream: &Stream, x: &Tensor<T>, axis: isize) -> Result<Tensor<
     let rows = Rows::new(stream, x.as_untyped(), Some(axis))?;
     let x = &rows.matrix;
     let y = if suits_one_kernel(stream.capabilities(), x) {
-        normalize_rows(stream, x, Kind::Softmax, x.dtype())?
+        normalize_rows(stream, x, None, x.dtype())?
     } else {
         let powers = shifted_powers(stream, x, &along(stream, max, x, 1)?)?;
         map(stream, (&powers, &along(stream, sum, &powers, 1)?), |(power, total)| (power / total).cast_to(x.dtype()))?
@@ -63,30 +63,49 @@ pub fn layer_norm<T>(
     bias: &Tensor<T>,
     epsilon: f64,
 ) -> Result<Tensor<T>> {
-    norm(stream, x.as_untyped(), weight.as_untyped(), Some(bias.as_untyped()), epsilon, x.dtype()).map(Tensor::cast)
+    let norm = RowNorm { weight: weight.as_untyped(), bias: Some(bias.as_untyped()), epsilon };
+    normalize(stream, x.as_untyped(), norm, x.dtype()).map(Tensor::cast)
 }
 
-/// A layer norm, or with no bias an RMS norm, rounded to `dtype`.
-pub(crate) fn norm(
-    stream: &Stream,
-    x: &Tensor,
-    weight: &Tensor,
-    bias: Option<&Tensor>,
-    epsilon: f64,
-    dtype: DType,
-) -> Result<Tensor> {
-    let name = if bias.is_some() { "layer_norm" } else { "rms_norm" };
-    check_float(stream, name, x)?;
-    bias.map_or(Ok(()), |bias| check_alike(name, weight, bias))?;
-    let matches = weight.dtype() == x.dtype() && x.shape().last().is_some_and(|&len| weight.shape() == [len]);
-    require!(matches, "{name} of {x:?} cannot take a weight of {weight:?}");
-    require!((0.0..).contains(&epsilon), "{name} needs an epsilon of at least 0, not {epsilon}");
+/// A layer norm, or with no bias an RMS norm.
+#[derive(Clone, Copy)]
+pub(crate) struct RowNorm<'a> {
+    pub weight: &'a Tensor,
+    pub bias: Option<&'a Tensor>,
+    pub epsilon: f64,
+}
+
+impl RowNorm<'_> {
+    /// As the kernels number it.
+    pub fn code(self) -> usize {
+        if self.bias.is_some() { 1 } else { 2 }
+    }
+
+    fn name(self) -> &'static str {
+        if self.bias.is_some() { "layer_norm" } else { "rms_norm" }
+    }
+
+    pub fn check(self, stream: &Stream, x: &Tensor) -> Result<()> {
+        let (Self { weight, bias, epsilon }, name) = (self, self.name());
+        check_float(stream, name, x)?;
+        bias.map_or(Ok(()), |bias| check_alike(name, weight, bias))?;
+        let matches = weight.dtype() == x.dtype() && x.shape().last().is_some_and(|&len| weight.shape() == [len]);
+        require!(matches, "{name} of {x:?} cannot take a weight of {weight:?}");
+        require!((0.0..).contains(&epsilon), "{name} needs an epsilon of at least 0, not {epsilon}");
+        Ok(())
+    }
+}
+
+/// The norm of each row, rounded to `dtype`.
+pub(crate) fn normalize(stream: &Stream, x: &Tensor, norm: RowNorm<'_>, dtype: DType) -> Result<Tensor> {
+    norm.check(stream, x)?;
+    let (RowNorm { weight, bias, epsilon }, name) = (norm, norm.name());
     let _operation = stream.operation(name, Work::bytes(x.bytes() + x.len() * dtype.size()));
     let rows = Rows::new(stream, x, Some(-1))?;
     let (x, weight) = (&rows.matrix, &stream.contiguous(weight)?);
     let bias = bias.map(|bias| stream.contiguous(bias)).transpose()?;
     let y = if suits_one_kernel(stream.capabilities(), x) {
-        normalize_rows(stream, x, Kind::Norm { weight, bias: bias.as_ref(), epsilon: epsilon as f32 }, dtype)?
+        normalize_rows(stream, x, Some(RowNorm { weight, bias: bias.as_ref(), epsilon }), dtype)?
     } else if let Some(bias) = &bias {
         let wide = cast(stream, x, accumulator(x.dtype()))?;
         let wide: Tensor = map(stream, (&wide, &along(stream, mean, &wide, 1)?), |(x, centre)| x - centre)?;
@@ -128,24 +147,10 @@ fn suits_one_kernel(device: &Capabilities, x: &Tensor) -> bool {
     x.is_empty() || (x.dtype() != DType::F64 && len <= longest && is_spread)
 }
 
-#[derive(Clone, Copy)]
-enum Kind<'a> {
-    Softmax,
-    /// An RMS norm has no bias.
-    Norm {
-        weight: &'a Tensor,
-        bias: Option<&'a Tensor>,
-        epsilon: f32,
-    },
-}
-
-/// The result is `dtype` where the kernel can round to that, and else has the type of `x`.
-fn normalize_rows(stream: &Stream, x: &Tensor, kind: Kind<'_>, dtype: DType) -> Result<Tensor> {
-    let (affine, epsilon, norm) = match kind {
-        Kind::Softmax => (None, 0.0, 0),
-        Kind::Norm { weight, bias: Some(bias), epsilon } => (Some([weight, bias]), epsilon, 1),
-        Kind::Norm { weight, bias: None, epsilon } => (Some([weight, weight]), epsilon, 2),
-    };
+/// With no norm it is the softmax. The result is `dtype` where the kernel can round to that, and else has the type of `x`.
+fn normalize_rows(stream: &Stream, x: &Tensor, norm: Option<RowNorm<'_>>, dtype: DType) -> Result<Tensor> {
+    let affine = norm.map(|norm| [norm.weight, norm.bias.unwrap_or(norm.weight)]);
+    let (norm, epsilon) = norm.map_or((0, 0.0), |norm| (norm.code(), norm.epsilon as f32));
     let [weight, bias] = affine.unwrap_or([x, x]);
     let width = rows::packet_width(&[x, weight, bias]);
     let can_round = x.dtype() == DType::F32 && width > 1 && matches!(dtype, DType::F16 | DType::BF16);

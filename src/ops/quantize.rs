@@ -1,5 +1,6 @@
 //! Eight-bit values with a scale for each row.
 
+use super::normalize::RowNorm;
 use super::rows::{self, Rows};
 use crate::backend::Grid;
 use crate::build::abi::DType;
@@ -67,6 +68,16 @@ pub fn quantize<Q: Element, T>(stream: &Stream, x: &Tensor<T>) -> Result<Quantiz
 }
 
 pub(crate) fn quantize_as(stream: &Stream, x: &Tensor, dtype: DType) -> Result<(Tensor, Tensor<f32>)> {
+    quantize_normalized(stream, x, None, dtype)
+}
+
+/// The same of the rows' norm, which is never stored. The norm has been checked, and is contiguous.
+pub(crate) fn quantize_normalized(
+    stream: &Stream,
+    x: &Tensor,
+    norm: Option<RowNorm<'_>>,
+    dtype: DType,
+) -> Result<(Tensor, Tensor<f32>)> {
     if !matches!(x.dtype(), DType::F16 | DType::BF16 | DType::F32) || !dtype.is_quantized() {
         let why = "it takes f16, bf16 or f32, and gives i8 or e4m3";
         return Err(Error::Unsupported(format!("quantize from {} to {dtype}; {why}", x.dtype())));
@@ -76,7 +87,10 @@ pub(crate) fn quantize_as(stream: &Stream, x: &Tensor, dtype: DType) -> Result<(
     }
     let Rows { matrix, kept, .. } = Rows::new(stream, x, Some(-1))?;
     let _operation = stream.operation("quantize", Work::bytes(x.bytes() + x.len()));
-    let (len, width) = (matrix.shape()[1], rows::packet_width(&[&matrix]));
+    let affine = norm.map(|norm| [norm.weight, norm.bias.unwrap_or(norm.weight)]);
+    let [weight, bias] = affine.unwrap_or([&matrix; 2]);
+    let (len, width) = (matrix.shape()[1], rows::packet_width(&[&matrix, weight, bias]));
+    let (norm, epsilon) = norm.map_or((0, 0.0), |norm| (norm.code() as u32, norm.epsilon as f32));
     let (mut values, mut scales) =
         (stream.output(dtype, matrix.shape())?, stream.output(DType::F32, &[matrix.shape()[0], 1])?);
     // Each lane has about four packets in flight.
@@ -86,8 +100,10 @@ pub(crate) fn quantize_as(stream: &Stream, x: &Tensor, dtype: DType) -> Result<(
             rows::write(&mut scales, &batch, |scales| {
                 let (x, scales, stride) = (&rows::take(&matrix, &batch), scales.cast_mut(), matrix.strides()[0]);
                 let [rows, len, lanes] = [batch.len(), len, lanes].map(|count| count as u32);
-                let kernel = QuantizeRows { x, quantized: values, scales, rows, len, lanes, stride, width };
-                // SAFETY: the kernel checks rows and their length, which is whole packets.
+                let ([weight, bias], quantized) = (affine.unwrap_or([x, x]), values);
+                let kernel =
+                    QuantizeRows { x, quantized, scales, rows, len, lanes, stride, weight, bias, norm, epsilon, width };
+                // SAFETY: the kernel checks rows and their length, which is whole packets and also a norm's.
                 unsafe { kernel.launch(stream, Grid::threads(batch.len() * lanes as usize)) }
             })
         })?;

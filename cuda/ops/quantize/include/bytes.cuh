@@ -13,6 +13,19 @@ __device__ inline uint32_t encode(float x) {
   return (bits < 0x3c800000 ? subnormal : min(normal, 0x7e)) | (__float_as_uint(x) >> 24 & 0x80);
 }
 
+// Four neighbours, as they lie in memory.
+__device__ inline uint32_t encode(float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 900
+  if (!IS_INTEGER) {
+    uint32_t word;
+    asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3; mov.b32 %0, {l, h}; }"
+        : "=r"(word) : "f"(a), "f"(b), "f"(c), "f"(d));
+    return word;
+  }
+#endif
+  return encode(a) | encode(b) << 8 | encode(c) << 16 | encode(d) << 24;
+}
+
 __device__ inline float decode(uint8_t bits) {
   if (IS_INTEGER) return int8_t(bits);
   const uint32_t size = bits & 0x7f;
