@@ -1,21 +1,21 @@
 //! A linear layer whose weights are ready for the products.
 
-use super::{check_dtype, dense_matrix};
+use super::{Norm, check_dtype, dense_matrix};
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
-use crate::ops::matmul::product;
 use crate::ops::matmul::scaled::scaled_product;
+use crate::ops::matmul::{gate, product};
 use crate::ops::quantize::quantize_as;
 use crate::ops::{self, Activation, Epilogue};
 use crate::runtime::{Stream, Tensor};
 
-/// `x Wᵀ + bias`, and then an activation or a gate. It never changes, and clones share its weights.
+/// `x Wᵀ + bias`, perhaps after a norm, and then an activation or a gate. It never changes, and clones share its weights.
 ///
 /// ```
 /// # use warpline::{Engine, nn::Linear, ops::Activation};
 /// # let stream = &Engine::builder().build()?.stream()?;
 /// let gate_and_value = stream.upload(&[1.0_f32, 1.0, 3.0, 0.0], [2, 2])?;
-/// let layer = Linear::new(stream, &gate_and_value, None)?.gated(Activation::Relu);
+/// let layer = Linear::new(stream, &gate_and_value, None)?.gated(stream, Activation::Relu)?;
 /// let y = layer.run(stream, &stream.upload(&[1.0_f32, 1.0], [1, 2])?)?;
 /// assert_eq!(stream.download(&y).wait()?, [6.0]);
 /// # Ok::<(), warpline::Error>(())
@@ -30,14 +30,10 @@ pub struct Linear {
     dtype: DType,
     /// In that type, and in `f32`.
     biases: Option<[Tensor; 2]>,
-    ending: Ending,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Ending {
-    Plain,
-    Activated(Activation),
-    Gated(Activation),
+    norm: Option<Norm>,
+    activation: Option<Activation>,
+    /// With a gate, runs of this many gates and of their values alternate among the outputs.
+    gate_run: Option<usize>,
 }
 
 impl Linear {
@@ -50,18 +46,42 @@ impl Linear {
             let bias = stream.contiguous(bias.as_untyped())?;
             Ok([ops::cast(stream, &bias, dtype)?, ops::cast(stream, &bias, DType::F32)?])
         };
-        Ok(Self { biases: bias.map(both_types).transpose()?, weight, scales: None, dtype, ending: Ending::Plain })
+        Ok(Self {
+            biases: bias.map(both_types).transpose()?,
+            weight,
+            scales: None,
+            dtype,
+            norm: None,
+            activation: None,
+            gate_run: None,
+        })
     }
 
-    /// Applies a function to each output.
+    /// Applies a norm to the input first, which then has the norm's type. A quantised layer never stores those rows.
+    pub fn normalizing(self, norm: Norm) -> Self {
+        Self { norm: Some(norm), ..self }
+    }
+
+    /// Applies a function to each output, or to each gate.
     pub fn activation(self, activation: Activation) -> Self {
-        Self { ending: Ending::Activated(activation), ..self }
+        Self { activation: Some(activation), ..self }
     }
 
     /// Gives half as many outputs: the function of the first half, the gates, times the second half.
+    ///
+    /// With halves, GELU or SiLU, and a multiple of 32 gates, the product's kernel can apply it.
     #[doc(alias = "glu", alias = "swiglu", alias = "geglu")]
-    pub fn gated(self, activation: Activation) -> Self {
-        Self { ending: Ending::Gated(activation), ..self }
+    pub fn gated(mut self, stream: &Stream, activation: Activation) -> Result<Self> {
+        let outputs = self.weight.shape()[0];
+        require!(outputs.is_multiple_of(2), "a gated layer needs a value for each gate, and has {outputs} outputs");
+        if self.gate_run.is_none() && outputs.is_multiple_of(2 * gate::RUN) {
+            let scales = self.scales.iter_mut().map(Tensor::cast_mut);
+            for tensor in self.biases.iter_mut().flatten().chain(scales).chain([&mut self.weight]) {
+                *tensor = gate::interleave(stream, tensor)?;
+            }
+            self.gate_run = Some(gate::RUN);
+        }
+        Ok(Self { gate_run: self.gate_run.or(Some(outputs / 2)), ..self }.activation(activation))
     }
 
     /// Keeps the weights as `I8` or `E4M3`, with a scale for each output. Each run then quantises its input's rows too,
@@ -73,49 +93,50 @@ impl Linear {
 
     /// The outputs for each row of `x`, which is `[..., inputs]`.
     pub fn run<T>(&self, stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
-        self.run_as(stream, x, self.dtype).map(Tensor::cast)
+        self.run_as(stream, x, x.dtype()).map(Tensor::cast)
     }
 
-    /// The same as `dtype`: the input's type, or `F32` for sums that are never rounded to a half.
+    /// The same as `dtype`: the weights' type, or `F32` for sums that are never rounded to a half.
     pub fn run_as<T>(&self, stream: &Stream, x: &Tensor<T>, dtype: DType) -> Result<Tensor> {
         self.finish(stream, x.as_untyped(), None, dtype)
     }
 
-    /// `residual` plus the outputs, in the residual's type: the input's, or `f32`.
+    /// `residual` plus the outputs, in the residual's type: the weights', or `f32`.
     pub fn add_to<T, R>(&self, stream: &Stream, x: &Tensor<T>, residual: &Tensor<R>) -> Result<Tensor<R>> {
         self.finish(stream, x.as_untyped(), Some(residual.as_untyped()), residual.dtype()).map(Tensor::cast)
     }
 
     fn finish(&self, stream: &Stream, x: &Tensor, residual: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
-        require!(x.dtype() == self.dtype, "a linear layer of {} cannot take {}", self.dtype, x.dtype());
+        let is_readable = self.norm.is_some() || x.dtype() == self.dtype;
+        require!(is_readable, "a linear layer of {} cannot take {}", self.dtype, x.dtype());
         check_dtype("a linear layer", dtype)?;
         if ![self.dtype, DType::F32].contains(&dtype) {
             return Err(Error::Unsupported(format!("a linear layer of {} as {dtype}", self.dtype)));
         }
         let bias = self.biases.as_ref().map(|biases| &biases[usize::from(dtype == DType::F32)]);
         let biased = bias.into_iter().fold(Epilogue::new(), Epilogue::bias);
-        let closed = residual.into_iter().fold(biased, Epilogue::residual);
-        let activation = match self.ending {
-            Ending::Plain => return self.multiply(stream, x, closed, dtype),
-            Ending::Activated(activation) => return self.multiply(stream, x, closed.activation(activation), dtype),
-            Ending::Gated(activation) => activation,
+        let Some((run, activation)) = self.gate_run.zip(self.activation) else {
+            let activated = self.activation.into_iter().fold(biased, Epilogue::activation);
+            return self.multiply(stream, x, residual.into_iter().fold(activated, Epilogue::residual), dtype);
         };
-        let outputs = self.weight.shape()[0];
-        require!(outputs.is_multiple_of(2), "a gated layer needs a value for each gate, and has {outputs} outputs");
-        let both = self.multiply(stream, x, biased, dtype)?;
-        let (gates, values) = (&both.slice(-1, ..outputs / 2)?, &both.slice(-1, outputs / 2..)?);
-        match residual {
-            None => ops::map(stream, (gates, values), |(gate, value)| activation.of(gate) * value),
-            Some(residual) => {
-                let inputs = (gates, values, &residual.broadcast(gates.shape())?);
-                ops::map(stream, inputs, |(gate, value, residual)| activation.of(gate) * value + residual)
-            }
-        }
+        let gated = match run == gate::RUN && gate::is_in_epilogues(activation, dtype) {
+            true => self.multiply(stream, x, biased.gate(activation), dtype),
+            false => gate::apply(stream, &self.multiply(stream, x, biased, dtype)?, run, activation),
+        };
+        residual.into_iter().try_fold(gated?, |gated, residual| {
+            ops::map(stream, (&gated, &residual.broadcast(gated.shape())?), |(gated, residual)| gated + residual)
+        })
     }
 
     fn multiply(&self, stream: &Stream, x: &Tensor, epilogue: Epilogue<'_>, dtype: DType) -> Result<Tensor> {
-        let Some(scales) = &self.scales else { return product(stream, x, &self.weight.t(), epilogue, dtype) };
-        let (bytes, row_scales) = quantize_as(stream, x, self.weight.dtype())?;
+        let Some(scales) = &self.scales else {
+            let normalized = self.norm.as_ref().map(|norm| norm.run_as(stream, x, self.dtype)).transpose()?;
+            return product(stream, normalized.as_ref().unwrap_or(x), &self.weight.t(), epilogue, dtype);
+        };
+        let (bytes, row_scales) = match &self.norm {
+            Some(norm) => norm.quantize(stream, x, self.weight.dtype()),
+            None => quantize_as(stream, x, self.weight.dtype()),
+        }?;
         scaled_product(stream, (&bytes, &row_scales), (&self.weight, scales), epilogue, dtype)
     }
 }

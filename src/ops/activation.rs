@@ -36,6 +36,11 @@ fn twice_u<T>(x: Expr<T>) -> Expr<T> {
 }
 
 impl Activation {
+    /// As the products' kernels number it.
+    pub(crate) fn code(self) -> u32 {
+        self as u32 + 1
+    }
+
     pub(crate) fn of<T>(self, x: Expr<T>) -> Expr<T> {
         match self {
             Self::Relu => x.relu(),
@@ -45,11 +50,6 @@ impl Activation {
             Self::GeluTanh => x * twice_u(x).sigmoid(),
             Self::Silu => x * x.sigmoid(),
         }
-    }
-
-    /// Whether the products' kernels can apply it themselves.
-    pub(crate) fn is_in_epilogues(self) -> bool {
-        !matches!(self, Self::GeluTanh | Self::Silu)
     }
 }
 

@@ -19,7 +19,8 @@ pub fn all(device: &Capabilities) -> Vec<Vec<Problem>> {
     };
     let narrow = |n| vec![[1, 2048 * units, n, 256], [1, 128 * units, n, 2048]];
     let by_size = [
-        vec![square(120_000, 2048), tall(120_000, 768, 3072)],
+        // The last has the longest k that every kernel for e4m3 takes.
+        vec![square(120_000, 2048), tall(120_000, 768, 3072), tall(240_000, 3072, 1024)],
         vec![tall(240_000, 1536, 384), tall(120_000, 384, 384)],
         vec![square(7500, 1024), tall(15_000, 768, 3072)],
         vec![square(7500, 256), tall(15_000, 1152, 384)],
@@ -45,7 +46,7 @@ pub fn all(device: &Capabilities) -> Vec<Vec<Problem>> {
             classes.extend(shapes.iter().map(|shapes| {
                 let mut problems: Vec<_> = shapes.iter().map(problem).collect();
                 // A class's second product has B as NumPy's `a @ b` has it.
-                if let (Purpose::Sums, [_, second]) = (purpose, &mut problems[..]) {
+                if let (Purpose::Sums, [_, second, ..]) = (purpose, &mut problems[..]) {
                     second.storage[1].is_transposed = true;
                 }
                 // Rounding can move a shape out of its class on a very small device.

@@ -66,7 +66,7 @@ impl Trial {
         };
         let samples =
             [[0; 3], [batches - 1, m - 1, n - 1]].into_iter().chain(anywhere).map(sample).collect::<Result<_>>()?;
-        let bias = stream.zeros_of(dtype, [n.next_multiple_of(Norm::COLUMNS), 2])?;
+        let bias = stream.zeros_of(dtype, [n, 2])?;
         Ok(Self { problem, operands: [a, b], scales: [a_scales, b_scales], bias, samples })
     }
 
@@ -75,7 +75,7 @@ impl Trial {
         let mut terms =
             Terms { row_scales: self.scales[0].as_ref(), column_scales: self.scales[1].as_ref(), ..Terms::default() };
         if purpose == Purpose::Deferred {
-            let norm = Some(Norm { moments: None, epsilon: 0.0 });
+            let norm = Some(Norm { moments: None, epsilon: 0.0, is_rms: false });
             terms = Terms { bias: Some(&self.bias), activation: Some(Activation::Gelu), norm, ..terms };
         }
         if !matches!(purpose, Purpose::Maxima { .. }) {

@@ -1,6 +1,7 @@
-// An encoder's product for a large batch on Hopper, as include/linear.cuh describes it.
+// A layer's product for a large batch on Hopper, in halves or bytes, as include/linear.cuh describes it. Its result is
+// of the format HALF. A GATE writes `gated` in place of C.
 //
-// An encoder's k is short, so finishing a tile takes nearly as long as multiplying it. Two warpgroups
+// A layer's k is short, so finishing a tile takes nearly as long as multiplying it. Two warpgroups
 // therefore take whole tiles of 128 x 192 in turn, and one finishes while the other has the tensor
 // cores. Of a third, one warp keeps the ring of operands full, and three bring in the residual and
 // store the results, a slab at a time. The two blocks of a cluster take tiles one above the other, and
@@ -9,22 +10,24 @@
 // So with RESIDENT, for a k of at most 384, a block keeps one column of tiles and holds its weights
 // throughout. A cluster's tiles then lie side by side, and share x; the grid is whole rows of tiles.
 //
-// `moments` has a plane for each of `planes` tiles across the raw rows, and CLOSE writes `new_moments`
-// in the same way. Both, and `columns`, cover whole tiles. With no planes, rows are already normalised.
+// A plane of moments is of one column of tiles, and covers whole tiles.
 //
-//@ args x: &Tiles<T>, weight: &Tiles<T>, residual: &Tiles<T>, y: &mut Tiles<T>
-//@ args columns: &[T], moments: &[f32], new_moments: &mut [f32]
-//@ args m_tiles: u32, n_tiles: u32, k_steps: u32, planes: u32, hidden: u32, epsilon: f32
-//@ variant T = f16 bf16
-//@ variant KIND = 0 1 2
-//@ variant RESIDENT = 0 1
+//@ args a: &Tiles<T>, b: &Tiles<T>, added: &Tiles<any>, c: &mut Tiles<any>, gated: &mut [any]
+//@ args included
+//@ variant T/HALF/KIND/RESIDENT = f16/0/0|1|2/0|1 f16/0/3/0 bf16/1/0|1|2/0|1 bf16/1/3/0 i8|e4m3/0|1/0|2|3/0
 //@ threads 384
-//@ shared 232208
+//@ shared 231952
 //@ tiers 90a
 
 #include "../../include/hopper.cuh"
+#include "../../include/quads.cuh"
 #include "../../include/wgmma.cuh"
 #include "include/linear.cuh"
+#include "include/schedule.cuh"
+
+using Half = std::conditional_t<HALF == F16, __half, __nv_bfloat16>;
+constexpr bool HAS_BYTES = sizeof(T) == 1;
+constexpr int DEPTH = 128 / sizeof(T);
 
 constexpr int CLUSTER = 2, DOWN = 2, ACROSS = 3, SLABS = DOWN * ACROSS, ROWS = DOWN * SLAB, COLUMNS = ACROSS * SLAB;
 // One row of slabs can be on its way out.
@@ -33,34 +36,39 @@ constexpr int STAGES = RESIDENT ? 3 : 5, STAGE_BYTES = (RESIDENT ? DOWN : DOWN +
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = 3;
 
-// The operands, the slots, room to align them, the columns' values and the barriers.
-static_assert(OPERAND_BYTES + SLOTS * SLAB_BYTES + 1024 + 8 * COLUMNS + 16 * (STAGES + 2 * SLABS) <= SHARED_BYTES);
+// In pairs.
+struct ColumnTerms {
+  float2 scales[COLUMNS / 2];
+  uint32_t biases[COLUMNS / 2];
+};
+
+// The operands, the slots, each warpgroup's terms and the barriers.
+static_assert(OPERAND_BYTES + SLOTS * SLAB_BYTES + 2 * sizeof(ColumnTerms) + 16 * (STAGES + 2 * SLABS) <= SHARED_BYTES);
 
 struct Shared {
   uint32_t base;
   __device__ uint32_t operand(int stage, int slab) const { return base + stage * STAGE_BYTES + slab * SLAB_BYTES; }
   __device__ uint32_t weights(int stage, int step) const { return RESIDENT ? operand(STAGES, step * ACROSS) : operand(stage, DOWN); }
   __device__ uint32_t slot(int slab) const { return base + OPERAND_BYTES + slab % SLOTS * SLAB_BYTES; }
-  __device__ uint32_t columns(int consumer) const { return slot(0) + SLOTS * SLAB_BYTES + consumer * COLUMNS * 4; }
-  __device__ uint32_t full(int stage) const { return columns(2) + 8 * stage; }
+  __device__ ColumnTerms& columns(int consumer) const {
+    return static_cast<ColumnTerms*>(__cvta_shared_to_generic(slot(0) + SLOTS * SLAB_BYTES))[consumer];
+  }
+  __device__ uint32_t full(int stage) const { return slot(0) + SLOTS * SLAB_BYTES + 2 * sizeof(ColumnTerms) + 8 * stage; }
   __device__ uint32_t empty(int stage) const { return full(STAGES + stage); }
   // Each warpgroup has its own, so that neither can mistake the other's phase.
   __device__ uint32_t offered(int consumer, int slab) const { return empty(STAGES + consumer * SLABS + slab); }
   __device__ uint32_t written(int consumer, int slab) const { return offered(2 + consumer, slab); }
 };
 
-struct Tile {
-  int row, column;
-};
-
-__device__ uint32_t tile_count(const Args& args) { return (CLUSTER * args.m_tiles * args.n_tiles - blockIdx.x - 1) / gridDim.x + 1; }
+__device__ uint32_t tile_count(const Args& args) { return (CLUSTER * args.tiles - blockIdx.x - 1) / gridDim.x + 1; }
+__device__ uint32_t step_count(const Args& args) { return (args.k + DEPTH - 1) / DEPTH; }
 
 // Kernels go down and up the rows in turn, so that each starts on what the last one left in L2.
 __device__ Tile own_tile(const Args& args, uint32_t i) {
   constexpr int STACKED = RESIDENT ? 1 : CLUSTER;
   const uint32_t index = (blockIdx.x + i * gridDim.x) / STACKED, stack = index / args.n_tiles;
-  const uint32_t place = KIND == EXPAND ? args.m_tiles * CLUSTER / STACKED - 1 - stack : stack;
-  return {int((place * STACKED + blockIdx.x % STACKED) * ROWS), int((index - stack * args.n_tiles) * COLUMNS)};
+  const uint32_t place = KIND == EXPAND || KIND == GATE ? args.m_tiles * CLUSTER / STACKED - 1 - stack : stack;
+  return {0, (place * STACKED + blockIdx.x % STACKED) * ROWS, (index - stack * args.n_tiles) * COLUMNS};
 }
 
 __device__ void produce(const Args& args, Shared shared) {
@@ -69,20 +77,20 @@ __device__ void produce(const Args& args, Shared shared) {
   for (uint32_t i = 0, count = tile_count(args); i < count; i++) {
     const Tile tile = own_tile(args, i);
     const bool loads_weights = !RESIDENT || i == 0;
-    for (int step = 0; step < args.k_steps; step++, ring.advance()) {
+    for (int step = 0; step < step_count(args); step++, ring.advance()) {
       const uint32_t full = shared.full(ring.stage), weights = shared.weights(ring.stage, step);
       barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
       barrier_expect(full, (loads_weights ? DOWN + ACROSS : DOWN) * SLAB_BYTES);
       if (RESIDENT) {
-        tile_load<CLUSTER>(shared.operand(ring.stage, rank), args.x, step * SLAB, tile.row + rank * SLAB, 0, full);
-        for (int slab = 0; slab < ACROSS && loads_weights; slab++) tile_load(weights + slab * SLAB_BYTES, args.weight, step * SLAB, tile.column + slab * SLAB, 0, full);
+        tile_load<CLUSTER>(shared.operand(ring.stage, rank), args.a, step * DEPTH, tile.row + rank * SLAB, 0, full);
+        for (int slab = 0; slab < ACROSS && loads_weights; slab++) tile_load(weights + slab * SLAB_BYTES, args.b, step * DEPTH, tile.column + slab * SLAB, 0, full);
         // The ring is too short to hide a miss in L2.
-        if (tile.column < CLUSTER * COLUMNS && i + 1 < count) tile_prefetch(args.x, step * SLAB, own_tile(args, i + 1).row + rank * SLAB, 0);
+        if (tile.column < CLUSTER * COLUMNS && i + 1 < count) tile_prefetch(args.a, step * DEPTH, own_tile(args, i + 1).row + rank * SLAB, 0);
       } else {
 #pragma unroll
-        for (int slab = 0; slab < DOWN; slab++) tile_load(shared.operand(ring.stage, slab), args.x, step * SLAB, tile.row + slab * SLAB, 0, full);
+        for (int slab = 0; slab < DOWN; slab++) tile_load(shared.operand(ring.stage, slab), args.a, step * DEPTH, tile.row + slab * SLAB, 0, full);
         for (int slab = (rank + step) % CLUSTER; slab < ACROSS; slab += CLUSTER) {
-          tile_load<CLUSTER>(weights + slab * SLAB_BYTES, args.weight, step * SLAB, tile.column + slab * SLAB, 0, full);
+          tile_load<CLUSTER>(weights + slab * SLAB_BYTES, args.b, step * DEPTH, tile.column + slab * SLAB, 0, full);
         }
       }
     }
@@ -94,13 +102,13 @@ __device__ void carry(const Args& args, Shared shared, int across) {
   for (uint32_t i = 0, count = tile_count(args); i < count; i++) {
     const Tile tile = own_tile(args, i);
     const int column = tile.column + across * SLAB;
-    if (KIND == CLOSE) tile_prefetch(args.residual, column, tile.row + SLAB, 0);
+    if (KIND == CLOSE) tile_prefetch(args.added, column, tile.row + SLAB, 0);
     for (int down = 0; down < DOWN; down++) {
       const uint32_t slab = down * ACROSS + across, offered = shared.offered(i % 2, slab);
       barrier_expect(offered, KIND == CLOSE ? SLAB_BYTES : 0);
-      if (KIND == CLOSE) tile_load(shared.slot(across), args.residual, column, tile.row + down * SLAB, 0, offered);
+      if (KIND == CLOSE) tile_load(shared.slot(across), args.added, column, tile.row + down * SLAB, 0, offered);
       barrier_wait(shared.written(i % 2, slab), i / 2 % 2);
-      tile_store(args.y, column, tile.row + down * SLAB, 0, shared.slot(across));
+      tile_store(args.c, column, tile.row + down * SLAB, 0, shared.slot(across));
       wait_for_store_reads<0>();
     }
   }
@@ -115,42 +123,85 @@ __device__ uint32_t fetched_row(Tile tile) {
 // since a load takes as long as a third of a short one.
 struct Fetched {
   static constexpr int PLANES = 4;
-  uint2 columns;
+  FetchedColumn columns[2];
   float2 moments[PLANES];
 
   __device__ static float2 load(const Args& args, Tile tile, uint32_t plane) {
-    return plane < args.planes ? reinterpret_cast<const float2*>(args.moments)[plane * args.m_tiles * CLUSTER * ROWS + fetched_row(tile)] : float2{};
+    if (HAS_BYTES) return {plane == 0 ? args.row_terms[min(fetched_row(tile), args.m - 1)] : 0};
+    const auto* moments = reinterpret_cast<const float2*>(args.row_terms);
+    return plane < args.planes ? moments[plane * args.plane_rows + fetched_row(tile)] : float2{};
   }
 
   __device__ Fetched(const Args& args, Tile tile) {
-    columns = reinterpret_cast<const uint2*>(args.columns + 2 * tile.column)[min(threadIdx.x % 128, COLUMNS / 2 - 1)];
+    for (int e = 0; e < 2; e++) columns[e] = {args, tile.column + threadIdx.x % 128 * 2 + e};
 #pragma unroll
     for (int plane = 0; plane < PLANES; plane++) moments[plane] = load(args, tile, plane);
   }
 
+  __device__ void stage_columns(const Args& args, Tile tile, ColumnTerms& staged) const {
+    const uint32_t pair = threadIdx.x % 128, first = tile.column + 2 * pair;
+    const Terms left = columns[0].terms(args, first), right = columns[1].terms(args, first + 1);
+    if (pair < COLUMNS / 2 && (HAS_BYTES || KIND == CLOSE)) staged.scales[pair] = {left.scale, right.scale};
+    if (pair < COLUMNS / 2) staged.biases[pair] = pack_halves<Half>(left.shift, right.shift);
+  }
+
   __device__ Terms row(const Args& args, Tile tile) const {
+    if (HAS_BYTES) return {moments[0].x};
     float2 total{};
 #pragma unroll
     for (int plane = 0; plane < PLANES; plane++) total = add(total, moments[plane]);
 #pragma unroll 1
     for (uint32_t plane = PLANES; plane < args.planes; plane++) total = add(total, load(args, tile, plane));
-    return args.planes > 0 ? standardiser(total, args.hidden, args.epsilon) : Terms{};
+    return args.planes > 0 ? standardiser(total, KIND == CLOSE ? args.n : args.k, args.epsilon, args.is_rms) : Terms{};
   }
 };
 
-using Sums = float[COLUMNS / 2];
+using Sums = std::conditional_t<std::is_same_v<T, int8_t>, int32_t, float>[COLUMNS / 2];
 
-// Finishes 64 rows. A thread holds pairs of columns, eight apart, of two rows; for CLOSE it gives
-// the moments of the one that it fetched for.
-__device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint32_t parity, int down, Sums& sums, Terms fetched) {
-  const int lane = threadIdx.x % 32, line = threadIdx.x % 128 / 32 * 16 + lane % 16;
-  const auto* columns = static_cast<const uint2*>(__cvta_shared_to_generic(shared.columns(consumer))) + lane % 4;
-  const uint32_t first_place = shared.slot(0) + line * 128 + (lane / 16 ^ line % 8) * 16;
+// A thread holds pairs of columns, eight apart, of two rows. This finishes the `j`th pair of the row that `lower` names.
+struct Finisher {
+  const ColumnTerms& columns;
+  const Sums& sums;
   Terms rows[2];
+
+  __device__ __forceinline__ float2 operator()(int j, int lower, float2 residual = {}) const {
+    const int pair = 4 * j + threadIdx.x % 4;
+    const float2 scales = columns.scales[pair], biases = unpack_halves<Half>(columns.biases[pair]);
+    const auto one = [&](float sum, float scale, float bias, float added) {
+      if (!HAS_BYTES) return finish(sum, rows[lower], bias, added, scale);
+      const float value = scaled(sum, rows[lower], {scale, bias});
+      return KIND == CLOSE ? value + added : value;
+    };
+    const auto* own = sums + 4 * j + 2 * lower;
+    return {one(own[0], scales.x, biases.x, residual.x), one(own[1], scales.y, biases.y, residual.y)};
+  }
+};
+
+// A tile's gated results are no whole number of slabs, so they leave from the registers.
+__device__ __forceinline__ void gate_rows(const Args& args, Tile at, const Finisher& finished) {
+  const Swish activation(args.activation);
+#pragma unroll
+  for (int i = 0; i < 2 * ACROSS; i++) {
+    const int across = i / 2, lower = i % 2;
+    const auto pair = [&](int j) {
+      const float2 gates = finished(8 * across + j, lower), values = finished(8 * across + 4 + j, lower);
+      return pack_halves<Half>(activation(gates.x) * values.x, activation(gates.y) * values.y);
+    };
+    const uint4 run = transpose_quad({pair(0), pair(1), pair(2), pair(3)});
+    const uint32_t row = at.row + threadIdx.x % 128 / 32 * 16 + 8 * lower + threadIdx.x % 32 / 4;
+    const uint32_t column = at.column + across * SLAB;
+    if (row < args.m && column < args.n) {
+      static_cast<uint4*>(args.gated)[(row * args.c_strides[1] + column / 2) / 8 + threadIdx.x % 4] = run;
+    }
+  }
+}
+
+// Finishes 64 rows. For CLOSE it gives the moments of the one that the thread fetched for.
+__device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint32_t parity, int down, const Finisher& finished) {
+  const int lane = threadIdx.x % 32, line = threadIdx.x % 128 / 32 * 16 + lane % 16;
+  const uint32_t first_place = shared.slot(0) + line * 128 + (lane / 16 ^ line % 8) * 16;
   // Each row's sum and sum of squares.
   float moments[4] = {};
-#pragma unroll
-  for (int lower = 0; lower < 2; lower++) rows[lower] = {__shfl_sync(~0u, fetched.scale, 2 * down + lower, 4), __shfl_sync(~0u, fetched.shift, 2 * down + lower, 4)};
 #pragma unroll
   for (int across = 0; across < ACROSS; across++) {
     const int slab = down * ACROSS + across;
@@ -162,12 +213,9 @@ __device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint3
       if (KIND == CLOSE) load_matrices<false>(words[i], place(i));
 #pragma unroll
       for (int j = 0; j < 4; j++) {
-        const uint2 column = columns[across * 32 + i * 8 + j / 2 * 4];
-        const float2 left = unpack_halves<T>(column.x), right = unpack_halves<T>(column.y), residual = unpack_halves<T>(words[i][j]);
-        const float* pair = sums + across * 32 + i * 8 + 2 * j;
-        const float a = finish(pair[0], rows[j % 2], left.x, residual.x, left.y), b = finish(pair[1], rows[j % 2], right.x, residual.y, right.y);
+        const auto [a, b] = finished(8 * across + 2 * i + j / 2, j % 2, unpack_halves<Half>(words[i][j]));
         moments[j % 2 * 2] += a + b, moments[j % 2 * 2 + 1] = fmaf(a, a, fmaf(b, b, moments[j % 2 * 2 + 1]));
-        words[i][j] = pack_halves<T>(a, b);
+        words[i][j] = pack_halves<Half>(a, b);
       }
     }
     if (KIND != CLOSE) barrier_wait(shared.offered(consumer, slab), parity);
@@ -194,14 +242,14 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
   for (uint32_t i = consumer; i < count; i += 2) {
     const Tile tile = own_tile(args, i);
     const Fetched fetched(args, tile);
-    Ring<STAGES> ring{int(i * args.k_steps % STAGES), i * args.k_steps / STAGES % 2};
+    Ring<STAGES> ring{int(i * step_count(args) % STAGES), i * step_count(args) / STAGES % 2};
     // Left unset, they would count as live all round the loop, and finishing could not reuse their registers.
     Sums sums[DOWN] = {};
     pin_registers(sums[0]), pin_registers(sums[1]);
     warpgroups_sync(TURN + consumer);
 
     int previous = 0;
-    for (uint32_t step = 0; step < args.k_steps; step++, ring.advance()) {
+    for (uint32_t step = 0; step < step_count(args); step++, ring.advance()) {
       barrier_wait(shared.full(ring.stage), ring.parity);
       wgmma_begin();
 #pragma unroll
@@ -217,7 +265,7 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       previous = ring.stage;
     }
     if (i + 1 < count) warpgroups_arrive(TURN + (consumer ^ 1));
-    if (thread < COLUMNS / 2) static_cast<uint2*>(__cvta_shared_to_generic(shared.columns(consumer)))[thread] = fetched.columns;
+    fetched.stage_columns(args, tile, shared.columns(consumer));
     const Terms own_row = fetched.row(args, tile);
     warpgroup_sync(OWN + consumer);
     wgmma_wait<0>();
@@ -226,19 +274,26 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
 #pragma unroll
     for (int down = 0; down < DOWN; down++) {
       pin_registers(sums[down]);
-      const float2 moments = finish_rows(shared, consumer, i / 2 % 2, down, sums[down], own_row);
-      if (KIND == CLOSE && thread % 4 / 2 == down) {
-        reinterpret_cast<float2*>(args.new_moments)[tile.column / COLUMNS * args.m_tiles * CLUSTER * ROWS + fetched_row(tile)] = moments;
+      const auto row = [&](int lower) { return own_row.from_lane(thread % 32 / 4 * 4 + 2 * down + lower); };
+      const Finisher finished{shared.columns(consumer), sums[down], {row(0), row(1)}};
+      if constexpr (KIND == GATE) {
+        gate_rows(args, {0, tile.row + down * SLAB, tile.column}, finished);
+      } else {
+        const float2 moments = finish_rows(shared, consumer, i / 2 % 2, down, finished);
+        if (KIND == CLOSE && !HAS_BYTES && args.norm == CLOSES && thread % 4 / 2 == down) {
+          reinterpret_cast<float2*>(args.summary)[tile.column / COLUMNS * args.plane_rows + fetched_row(tile)] = moments;
+        }
       }
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) KERNEL(const __grid_constant__ Args args) {
-  extern __shared__ uint8_t memory[];
-  const Shared shared{(shared_address(memory) + 1023) & ~1023u};
+  // The swizzle repeats every 1024 bytes of address.
+  extern __shared__ __align__(1024) uint8_t memory[];
+  const Shared shared{shared_address(memory)};
   admit_next_kernel();
-  if (threadIdx.x == 0) prefetch_descriptor(args.x), prefetch_descriptor(args.weight), prefetch_descriptor(args.y);
+  if (threadIdx.x == 0) prefetch_descriptor(args.a), prefetch_descriptor(args.b), prefetch_descriptor(args.c);
   if (threadIdx.x < STAGES) barrier_init(shared.full(threadIdx.x), 1), barrier_init(shared.empty(threadIdx.x), CLUSTER);
   if (threadIdx.x < 2 * SLABS) barrier_init(shared.offered(0, threadIdx.x), 1), barrier_init(shared.written(0, threadIdx.x), 4);
   fence_for_async_units();
@@ -252,7 +307,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     consume(args, shared, warp / 4);
   } else {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (elect_one()) warp == 8 ? produce(args, shared) : carry(args, shared, warp - 9);
+    if ((warp == 8 || KIND != GATE) && elect_one()) warp == 8 ? produce(args, shared) : carry(args, shared, warp - 9);
   }
   // A block's barriers must outlive its neighbour's arrivals at them.
   cluster_sync();

@@ -94,6 +94,26 @@ struct alignas(16) StagedTerms {
   __device__ Terms operator[](int i) const { return columns[strip_column<8>(i)]; }
 };
 
+__device__ inline bool has_steps(const Args& args) { return has_terms(args) || args.has_residual || args.activation != IDENTITY; }
+
+// Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time. With BT
+// there are no registers for that.
+template <class Half>
+__device__ __forceinline__ void store_sums(const Args& args, Tile at, const float* sums) {
+  const uint32_t row = at.row + strip_row(0), column = at.column + strip_column<8>(0);
+  uint4* to = static_cast<uint4*>(args.c) + (place_in_c(args, at, row) + column) / 8;
+#pragma unroll
+  for (int i = 0; i < 2 * STRIPS; i++, to += args.c_strides[1]) {
+#pragma unroll
+    for (int first = 0; first < 16; first += 8) {
+      const float* own = sums + i / 2 * 32 + sum_at(i % 2, first);
+      const auto pair = [&](int j) { return pack_halves<Half>(own[4 * j], own[4 * j + 1]); };
+      const uint4 run = {pair(0), pair(1), pair(2), pair(3)};
+      if (row + 8 * i < args.m && column + 4 * first < args.n) to[first / 2] = run;
+    }
+  }
+}
+
 __device__ __forceinline__ void store_results(const Args& args, Tile at, const Sum (&sums)[STRIPS * 32],
                                               const StagedTerms& terms) {
 #pragma unroll 1
@@ -102,7 +122,7 @@ __device__ __forceinline__ void store_results(const Args& args, Tile at, const S
     Strip strip;
     take_strip(sums, down, sum_scale(args, rows[0]), sum_scale(args, rows[1]), strip);
     if (BT) lengthen_runs(strip);
-    if (has_terms(args) || args.has_residual || args.activation != IDENTITY) finish<8>(args, at, strip, rows, terms);
+    if (has_steps(args)) finish<8, true>(args, at, strip, rows, terms);
     store_runs(args, args.c, at, strip);
   }
 }
@@ -124,27 +144,21 @@ __device__ __forceinline__ void keep_maxima(const Args& args, Tile at, Sum* sums
   for (int down = 0; down < STRIPS; down++, at.row += 16) store_maxima<8, 1>(args, at, sums + 32 * down);
 }
 
-// The residual is asked for long before it is added.
-__device__ inline void prefetch_residual(const Args& args, Tile at) {
-  for (int i = 0; i < (STRIPS + 1) / 2; i++) {
-    const uint32_t row = at.row + 32 * i + threadIdx.x % 32;
-    if (!args.has_residual || row >= args.m || at.column >= args.n) continue;
-    const uint64_t byte = (place_in_c(args, at, row) + at.column) * (args.format == F32 ? 4 : 2);
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(args.residual) + byte));
-  }
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 ? 1 : STRIPS > 1 ? 2 : 3)
 KERNEL(const __grid_constant__ Args args) {
   const uint32_t lane = threadIdx.x % 32;
+  const bool is_plain = !MAXIMA && !BT && sizeof(T) == 2 && !has_steps(args) && args.format != F32;
   Ring<A, B, PARTS> ring;
   Tile tile = tile_at<ROWS, COLUMNS>(args, blockIdx.x);
   ring.start(args, tile);
   for (uint32_t index = blockIdx.x; index < args.tiles;) {
     const Tile at{tile.matrix, tile.row + warp_row(), tile.column + warp_column()};
-    const FetchedColumns columns(args, at.column);
+    const FetchedColumns columns = is_plain ? FetchedColumns() : FetchedColumns(args, at.column);
     Terms rows[(STRIPS + 1) / 2];
-    if (!MAXIMA) prefetch_residual(args, at), find_row_terms<(STRIPS + 1) / 2>(args, at.row + lane, rows);
+    if (!MAXIMA && !is_plain) {
+      for (int i = 0; i < (STRIPS + 1) / 2; i++) prefetch_residual(args, at, at.row + 32 * i + lane, at.column);
+      find_row_terms<(STRIPS + 1) / 2>(args, at.row + lane, rows);
+    }
 
     Sum sums[STRIPS * 32] = {}, squares[32] = {};
     multiply(ring, tile.depth(args), sums, squares);
@@ -153,6 +167,8 @@ KERNEL(const __grid_constant__ Args args) {
 
     if constexpr (MAXIMA) {
       keep_maxima(args, at, sums, squares, columns);
+    } else if (is_plain) {
+      if constexpr (sizeof(T) == 2) store_sums<T>(args, at, reinterpret_cast<float*>(sums));
     } else {
       // Nothing fills the vacant stage before the next barrier.
       StagedTerms& terms = reinterpret_cast<StagedTerms*>(ring.vacant_stage())[threadIdx.x / 32];

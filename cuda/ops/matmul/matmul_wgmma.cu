@@ -6,12 +6,14 @@
 //
 //@ args a: &Tiles<T>, b: &Tiles<T>, c: &mut Tiles<any>
 //@ args included
-//@ variant T/AT/BT/EPILOGUE/COLUMNS/CLUSTER = f16|bf16/0|1/0|1/0/256/2 f16|bf16/0|1/0|1/0/64|128|192/1
-//@ variant T/AT/BT/EPILOGUE/COLUMNS/CLUSTER = f16|bf16/0/0|1/1/256/2 f16|bf16/0/0|1/1/64/1 f16|bf16/0|1/0|1/1/128/1
-//@ variant T/AT/BT/EPILOGUE/COLUMNS/CLUSTER = f16|bf16/0/0/2/256/1|2
-//@ variant T/AT/BT/EPILOGUE/COLUMNS/CLUSTER = i8|e4m3/0/0/1/64|128/1 e4m3/0/0/1/256/2
+//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0|1/0|1/0/128/256/2 f16|bf16/0|1/0|1/0/128/64|128|192/1
+//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0/0|1/1/128/256/2 f16|bf16/0/0|1/1/128/64/1
+//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0|1/0|1/1/128/128/1 f16|bf16/0/0/0|1/64/64/1
+//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0/0/2/128/256/1|2
+//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = i8|e4m3/0/0/1/128/64|128/1 e4m3/0/0/1/128/256/2
 //@ threads 384
-//@ shared 230528
+//@ threads 160 if ROWS = 64
+//@ shared 1792 * ROWS + 128
 //@ tiers 90a
 
 enum Epilogue { SUMS, RESULTS, MAXIMA };
@@ -86,6 +88,12 @@ __device__ void store_results(const Args& args, Outbox& outbox) {
   Terms own_row;
   const auto begin = [&](Tile at) {
     fetched = {args, at.column};
+    // Two lanes share a row, and take its slabs in turn.
+#pragma unroll
+    for (int slab = 0; slab < B_SLABS; slab += 2) {
+      const uint32_t own = slab + threadIdx.x / 16 % 2;
+      if (own < B_SLABS) prefetch_residual(args, at, warp_corner(at).row + threadIdx.x % 16, at.column + own * SLAB);
+    }
     find_row_terms<1>(args, warp_corner(at).row + threadIdx.x % 16, &own_row);
   };
   multiply_tiles(args, outbox.shared, outbox.consumer, begin, [&](Tile at, auto& sums) {
@@ -97,7 +105,7 @@ __device__ void store_results(const Args& args, Outbox& outbox) {
       if (slab + 1 < B_SLABS) fetched = {args, at.column + SLAB};
       Strip strip;
       take_strip(sums, slab, sum_scale(args, rows[0]), sum_scale(args, rows[1]), strip);
-      finish<2>(args, warp_corner(at), strip, rows, columns);
+      finish<2, false>(args, warp_corner(at), strip, rows, columns);
       with_format(args.format,
                   [&](auto* type) { outbox.send<std::remove_pointer_t<decltype(type)>>(args, at, strip); });
     }
@@ -124,7 +132,7 @@ __device__ void keep_maxima(const Args& args, Shared shared, int consumer) {
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 128 / ROWS) __cluster_dims__(CLUSTER, 1, 1)
 KERNEL(const __grid_constant__ Args args) {
   if (threadIdx.x == 0 && EPILOGUE != MAXIMA) prefetch_descriptor(args.c);
   run_block(args, [&](Shared shared, int consumer) {

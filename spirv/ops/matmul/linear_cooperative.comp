@@ -6,9 +6,9 @@
 // buffer in small pieces. Bound by latency.
 //
 //@ args x: &[T], weight: &[T], columns: &[T], residual: &[T], moments: &mut [f32], y: &mut [T]
-//@ args m: u32, n: u32, k: u32, is_raw: u32, epsilon: f32
+//@ args m: u32, n: u32, k: u32, is_raw: u32, epsilon: f32, is_rms: u32, activation: u32
 //@ variant T = f16 bf16
-//@ variant KIND = 0 1 2
+//@ variant KIND = 0 1 2 3
 //@ threads 512
 //@ shared 38912
 
@@ -25,10 +25,11 @@ layout(binding = 5) writeonly buffer Y { uint y[]; };
 layout(push_constant) uniform Args {
   uint x_offset, weight_offset, columns_offset, residual_offset, moments_offset, y_offset, m, n, k, is_raw;
   float epsilon;
+  uint is_rms, activation;
 } args;
 
 // A line and a pitch count chunks of 16 bytes, with one of padding against bank conflicts.
-const uint EXPAND = 1, CLOSE = 2, SIDE = 16, PAIRS = SIDE / 2, LINE = 8, PITCH = LINE + 1;
+const uint EXPAND = 1, CLOSE = 2, GATE = 3, SIDE = 16, PAIRS = SIDE / 2, LINE = 8, PITCH = LINE + 1;
 
 // A subgroup's part holds in turn its x, its weights and its sums.
 shared uvec4 staged[SIDE * SIDE * PITCH];
@@ -45,11 +46,14 @@ vec2 moments_of(uvec4 chunk) {
   return total;
 }
 
+// A gated tile is eight gates and their values.
+uint column_at(uint tile, uint i) { return KIND == GATE ? tile / 4 * 64 + tile % 4 * 8 + i / 8 * 32 + i % 8 : tile * SIDE + i; }
+
 void main() {
   const uint block = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x, tiles = (args.n + SIDE - 1) / SIDE;
-  const uint first_row = block / tiles * SIDE, first_column = block % tiles * SIDE, lane = gl_SubgroupInvocationID;
+  const uint first_row = block / tiles * SIDE, tile = block % tiles, lane = gl_SubgroupInvocationID;
   if (first_row >= args.m) return;
-  const uint row = min(first_row + gl_SubgroupID, args.m - 1), column = min(first_column + lane % PAIRS * 2, args.n - 2);
+  const uint row = min(first_row + gl_SubgroupID, args.m - 1), column = min(column_at(tile, lane % PAIRS * 2), args.n - 2);
   const uvec2 own = columns[args.columns_offset / 4 + column / 2];
   const uint added = KIND == CLOSE ? residual[(args.residual_offset + row * args.n + column) / 2] : 0;
   vec2 total = KIND == CLOSE ? moments[args.moments_offset / 2 + row] : vec2(0);
@@ -61,7 +65,7 @@ void main() {
     // Past k it loads the last chunk and counts none of it, so that no branch holds the loads apart.
     const uint at = min(first + lane % LINE, chunks - 1), counted = first + lane % LINE < chunks ? ~0u : 0;
     uvec4 from_x[4], from_weight[4];
-    EACH(4) from_weight[i] = weight[args.weight_offset / 8 + min(first_column + 4 * i + lane / LINE, args.n - 1) * chunks + at];
+    EACH(4) from_weight[i] = weight[args.weight_offset / 8 + min(column_at(tile, 4 * i + lane / LINE), args.n - 1) * chunks + at];
     EACH(4) from_x[i] = x[args.x_offset / 8 + min(first_row + 4 * i + lane / LINE, args.m - 1) * chunks + at] & counted;
 #define STAGE(held) subgroupBarrier(); EACH(4) staged[part + (4 * i + lane / LINE) * PITCH + lane % LINE] = held[i]; subgroupBarrier();
 #define LOAD(s) Left left##s; coopMatLoad(left##s, staged, part + 2 * s, PITCH, BY_ROWS);
@@ -92,12 +96,15 @@ void main() {
     pair += subgroupShuffleXor(pair, PAIRS << i);
     if (KIND != CLOSE) total += subgroupShuffleXor(total, PAIRS << i);
   }
-  if (lane >= PAIRS || first_row + gl_SubgroupID != row || first_column + 2 * lane != column) return;
+  if (lane >= PAIRS || first_row + gl_SubgroupID != row || column_at(tile, 2 * lane) != column) return;
   if (KIND != CLOSE && column == 0) moments[args.moments_offset / 2 + row] = total;
   const vec2 means = total / (KIND == CLOSE ? args.n : args.k);
-  const float mean = args.is_raw != 0 ? means.x : 0;
+  const float mean = args.is_raw != 0 && args.is_rms == 0 ? means.x : 0;
   const float scale = args.is_raw != 0 ? inversesqrt(max(means.y - mean * mean, 0) + args.epsilon) : 1;
   const vec4 both = vec4(unpack_halves(own.x, FORMAT), unpack_halves(own.y, FORMAT));
   pair = both.xz + (KIND == CLOSE ? pair + (unpack_halves(added, FORMAT) - mean) * scale * both.yw : pair * scale);
-  y[(args.y_offset + row * args.n + column) / 2] = pack_halves(KIND == EXPAND ? quick_gelu(pair.xyxy).xy : pair, FORMAT);
+  if (KIND == EXPAND) pair = quick_gelu(pair.xyxy).xy;
+  if (KIND == GATE) pair = swish(pair.xyxy, args.activation).xy * subgroupShuffleXor(pair, 4);
+  const uint place = KIND == GATE ? row * (args.n / 2) + 8 * tile + 2 * lane : row * args.n + column;
+  if (KIND != GATE || lane < 4) y[(args.y_offset + place) / 2] = pack_halves(pair, FORMAT);
 }

@@ -10,7 +10,7 @@
 //@ args summary: &mut [f32], tiles: u32, m: u32, n: u32, k: u32, parts: u32, part_k: u32
 //@ args a_strides: [usize; 2], b_strides: [usize; 2], c_strides: [usize; 2]
 //@ args format: u32, has_bias: u32, has_residual: u32, has_row_scales: u32, has_column_scales: u32, activation: u32
-//@ args norm: u32, planes: u32, plane_rows: u32, epsilon: f32, group: u32
+//@ args norm: u32, planes: u32, plane_rows: u32, epsilon: f32, is_rms: u32, has_gate: u32, group: u32
 //@ variant T = f16 bf16
 //@ variant AT/BT = 0|1/0|1
 //@ variant ROWS/COLUMNS/SLICE = 128/128|256/64 64/64/128
@@ -36,7 +36,7 @@ layout(push_constant) uniform Args {
   uint summary_offset, tiles, m, n, k, parts, part_k, a_batch, a_stride, b_batch, b_stride, c_batch, c_stride;
   uint format, has_bias, has_residual, has_row_scales, has_column_scales, activation, norm, planes, plane_rows;
   float epsilon;
-  uint group;
+  uint is_rms, has_gate, group;
 } args;
 
 #include "include/epilogue.glsl"
@@ -171,6 +171,7 @@ void main() {
     }
     return;
   }
+  const bool has_steps = args.has_bias + args.has_column_scales + args.has_residual + args.activation != 0;
   find_column_terms(own_column);
   const vec2 upper_terms = find_row_terms(first_row + row + lane);
   const vec2 lower_terms = STRIPS > 2 ? find_row_terms(first_row + row + 32 + lane) : upper_terms;
@@ -194,9 +195,14 @@ void main() {
     }
     [[dont_flatten]] if (args.group != 0) {
       EACH(4) store_maxima(own_row + 4 * i, own_column, runs[i]);
-    } else EACH(4) {
-      const vec2 terms = subgroupShuffle(strip < 2 ? upper_terms : lower_terms, strip % 2 * 16 + 4 * i + lane / 8);
-      store_results(matrix, own_row + 4 * i, own_column, runs[i], terms, fetched[i]);
+      continue;
     }
+    [[dont_flatten]] if (has_steps) {
+      vec2 terms[4];
+      EACH(4) terms[i] = subgroupShuffle(strip < 2 ? upper_terms : lower_terms, strip % 2 * 16 + 4 * i + lane / 8);
+      [[dont_flatten]] if (args.norm == CLOSES) close_runs(own_row, own_column, runs, terms, fetched);
+      else finish_runs(matrix, own_row, own_column, runs, terms, fetched);
+    }
+    store_runs(matrix, own_row, own_column, runs);
   }
 }

@@ -6,6 +6,7 @@ use crate::build::abi::DType;
 use crate::embed::sequences::Numbering;
 use crate::nn::{Frequencies, Heads, Mask, Pooling};
 use crate::ops::Activation;
+use crate::ops::matmul::gate;
 
 pub type Name = &'static str;
 
@@ -149,14 +150,14 @@ impl Layers {
         }
     }
 
-    /// Whether each sum is normalised. Otherwise the residual stream only grows, and is kept in `f32`.
+    /// Whether each sum is normalised. Otherwise the residual stream only grows.
     pub fn are_post_norm(&self) -> bool {
         self.feed_forward.after.is_some()
     }
 
-    /// The outputs of the feed-forward's opening.
+    /// The outputs of the feed-forward's opening, whose gates are padded to whole runs.
     pub fn expanded(&self) -> usize {
-        self.intermediate * if self.gate == Gate::None { 1 } else { 2 }
+        if self.gate == Gate::None { self.intermediate } else { 2 * self.intermediate.next_multiple_of(gate::RUN) }
     }
 }
 

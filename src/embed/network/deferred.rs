@@ -1,76 +1,111 @@
-//! A post-norm layer whose norms are folded into its products, as `cuda/ops/matmul/include/epilogue.cuh` describes.
+//! Layers whose norms are folded into their products, as `cuda/ops/matmul/include/epilogue.cuh` describes.
 //!
 //! The kernels take a row's variance as `E[x^2] - E[x]^2`. That is accurate because all that is added to a raw row is
 //! centred at load, but for the scaled residual, whose mean is at most the deviation of its norm's scales.
 
-use super::folded::{Folded, Kind, Rows};
-use super::layer::SublayerWeights;
+use super::folded::{Folded, Rows, UnitNorm};
+use super::layer::{SublayerWeights, cast_norm};
 use super::loader::{Affine, Loader, centred};
 use super::mixer::Mixer;
+use crate::build::abi::DType;
+use crate::embed::model::description::Gate;
 use crate::error::Result;
 use crate::nn::{Norm, Packed};
 use crate::ops;
+use crate::ops::matmul::{Kind, gate};
 use crate::runtime::{Stream, Tensor};
+
+/// A pre-norm model's residual stream only grows, and may pass the range of `f16`. Only norms read it, so it is kept at
+/// this share of its size.
+const HEADROOM: f64 = 1.0 / 16.0;
 
 pub struct Deferred {
     pub products: [Folded; 4],
     mixer: Mixer,
 }
 
-/// The layer norm ahead of a product, in `f32`.
-#[derive(Clone, Copy)]
-pub enum Before<'a> {
-    /// The rows have been through it.
-    Applied(&'a Norm),
-    /// The rows still lack it.
-    Deferred(&'a Norm),
+/// Folds a model's layers, in order. Weights and norms come in `f32`.
+pub struct Folder<'a> {
+    loader: Loader<'a>,
+    unit_norm: UnitNorm,
+    /// The look-up's norm, until the first sum.
+    applied: Option<Norm>,
+    /// In a post-norm model, the norm that the rows still lack.
+    pending: Option<Norm>,
+    /// The share of their size at which the rows are kept.
+    share: f64,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(loader @ Loader { description, .. }: Loader<'a>) -> Result<Self> {
+        let applied = description.look_up.norm.map(|name| loader.norm(name, description.hidden, DType::F32));
+        Ok(Self { loader, unit_norm: UnitNorm::new(loader)?, applied: applied.transpose()?, pending: None, share: 1.0 })
+    }
+
+    pub fn layer(&mut self, [attention, feed_forward]: [SublayerWeights<Affine>; 2], mixer: Mixer) -> Result<Deferred> {
+        let expanding = if self.loader.description.layers.gate == Gate::None { Kind::Expand } else { Kind::Gate };
+        let products = [
+            self.opening(Kind::Project, &attention)?,
+            self.closing(attention)?,
+            self.opening(expanding, &feed_forward)?,
+            self.closing(feed_forward)?,
+        ];
+        Ok(Deferred { products, mixer })
+    }
+
+    /// The norm of the last layer's rows.
+    pub fn last_norm(self) -> Result<Option<Norm>> {
+        let Loader { stream, description, dtype, .. } = self.loader;
+        let own = description.final_norm.map(|name| self.loader.norm(name, description.hidden, DType::F32));
+        let for_rows = |norm: Norm| cast_norm(stream, &Norm { epsilon: self.epsilon(), ..norm }, dtype);
+        own.transpose()?.or(self.pending.clone()).map(for_rows).transpose()
+    }
+
+    fn epsilon(&self) -> f64 {
+        self.loader.description.epsilon * self.share * self.share
+    }
+
+    /// A product of raw rows that, over their deviation, equals the product of their norm.
+    fn opening(&self, kind: Kind, sublayer: &SublayerWeights<Affine>) -> Result<Folded> {
+        let (stream, norm) = (self.loader.stream, self.pending.as_ref().or(sublayer.before.as_ref()));
+        let (mut weight, mut bias) = (sublayer.opening.weight.clone(), sublayer.opening.bias_or_zeros(stream)?);
+        if let Some(norm) = norm {
+            let times = |vector: &Tensor| ops::map(stream, (&sublayer.opening.weight, vector), |(a, b)| a * b);
+            weight = times(&norm.weight)?;
+            if let Some(shifts) = &norm.bias {
+                // Centred weights cancel the rows' mean.
+                weight = centred(stream, &weight, 1)?;
+                bias = add(stream, &bias, &ops::sum(stream, &times(shifts)?, 1)?)?;
+            }
+        }
+        if kind == Kind::Gate {
+            (weight, bias) = (gate::interleave(stream, &weight)?, gate::interleave(stream, &bias)?);
+        }
+        let norm = norm.map(|_| self.unit_norm.with_epsilon(self.epsilon()));
+        Folded::new(self.loader, kind, [&weight, &bias, &bias], norm)
+    }
+
+    /// Under a layer norm the product is centred. With the residual's shifts centred too, rows have next to no mean.
+    fn closing(&mut self, SublayerWeights { closing, after, .. }: SublayerWeights<Affine>) -> Result<Folded> {
+        let (stream, share) = (self.loader.stream, if after.is_some() { 1.0 } else { HEADROOM });
+        let mut bias = closing.bias_or_zeros(stream)?;
+        if let Some(shifts) = self.applied.take().and_then(|norm| norm.bias) {
+            bias = ops::map(stream, (&bias, &ops::mean(stream, &shifts, 0)?), |(bias, mean)| bias - mean)?;
+        }
+        let pending = std::mem::replace(&mut self.pending, after);
+        if let Some(shifts) = pending.as_ref().and_then(|norm| norm.bias.as_ref()) {
+            bias = add(stream, &bias, &centred(stream, shifts, 0)?)?;
+        }
+        let norm = pending.as_ref().map(|_| self.unit_norm.with_epsilon(self.epsilon()));
+        let change = (share / std::mem::replace(&mut self.share, share)) as f32;
+        let scales =
+            pending.map_or_else(|| ops::full(stream, bias.shape(), change).map(Tensor::cast), |it| Ok(it.weight))?;
+        let shrunk = |x: &Tensor| ops::map(stream, x, |x| x * share);
+        Folded::new(self.loader, Kind::Close, [&shrunk(&closing.weight)?, &shrunk(&bias)?, &scales], norm)
+    }
 }
 
 impl Deferred {
-    /// `between` is the norm that ends the layer's first sublayer.
-    pub fn new(
-        loader @ Loader { stream, .. }: Loader<'_>,
-        [attention, feed_forward]: &[SublayerWeights<Affine>; 2],
-        mixer: Mixer,
-        before: Before<'_>,
-        between: &Norm,
-    ) -> Result<Self> {
-        let shifts =
-            |norm: &Norm| Affine { weight: norm.weight.clone(), bias: norm.bias.clone() }.bias_or_zeros(stream);
-        let reading = |kind, product: &Affine, before| {
-            let (weight, bias) = (&product.weight, &product.bias_or_zeros(stream)?);
-            let unused = &stream.zeros_of(bias.dtype(), bias.shape())?;
-            let Before::Deferred(norm) = before else { return Folded::new(loader, kind, weight, bias, unused) };
-            // A product of raw rows that, over their deviation, equals the product of their norm. Centred weights
-            // cancel the rows' mean.
-            let times = |vector: &Tensor| ops::map(stream, (weight, vector), |(weight, vector)| weight * vector);
-            let bias = add(stream, bias, &ops::sum(stream, &times(&shifts(norm)?)?, 1)?)?;
-            Folded::new(loader, kind, &centred(stream, &times(&norm.weight)?, 1)?, &bias, unused)
-        };
-        let closing = |product: &Affine, before| {
-            // The product is centred. With the residual's shifts centred too, raw rows have next to no mean.
-            let bias = &product.bias_or_zeros(stream)?;
-            let (bias, scales) = match before {
-                Before::Applied(norm) => {
-                    let mean = ops::mean(stream, &shifts(norm)?, 0)?;
-                    let ones = ops::full(stream, bias.shape(), 1.0_f32)?.into_untyped();
-                    (ops::map(stream, (bias, &mean), |(bias, mean)| bias - mean)?, ones)
-                }
-                Before::Deferred(norm) => {
-                    (add(stream, bias, &centred(stream, &shifts(norm)?, 0)?)?, norm.weight.clone())
-                }
-            };
-            Folded::new(loader, Kind::Close, &product.weight, &bias, &scales)
-        };
-        let products = [
-            reading(Kind::Project, &attention.opening, before)?,
-            closing(&attention.closing, before)?,
-            reading(Kind::Expand, &feed_forward.opening, Before::Deferred(between))?,
-            closing(&feed_forward.closing, Before::Deferred(between))?,
-        ];
-        Ok(Self { products, mixer })
-    }
-
     pub fn run(&self, stream: &Stream, packed: &Packed, mut rows: Rows) -> Result<Rows> {
         let [project, merge, expand, contract] = &self.products;
         let attended = self.mixer.run(stream, packed, project.read(stream, &mut rows)?)?;

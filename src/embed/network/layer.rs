@@ -1,6 +1,6 @@
 //! Any described layer, from the public blocks.
 
-use super::loader::{Affine, Loader, centred, pad_heads};
+use super::loader::{Affine, Loader, centred, pad_runs};
 use super::mixer::Mixer;
 use crate::build::abi::DType;
 use crate::embed::model::description::{Gate, Layers, Name, NormKind, Sublayer};
@@ -17,21 +17,23 @@ pub struct Layer {
 
 /// The weights of a [`Sublayer`].
 pub struct SublayerWeights<Product> {
-    before: Option<Norm>,
+    pub before: Option<Norm>,
     pub opening: Product,
     pub closing: Product,
     branch: Option<Norm>,
     pub after: Option<Norm>,
 }
 
-/// A layer's two sublayers, with padded heads and with the gates first. Those of a post-norm model are all `f32`.
+/// A layer's two sublayers, with padded heads and gates, and with the gates first. Their norms are `f32`. With
+/// `is_wide` so are their products, which are then centred where only layer norms read their sums.
 pub fn read(
     loader @ Loader { stream, description, .. }: Loader<'_>,
     index: usize,
+    is_wide: bool,
 ) -> Result<[SublayerWeights<Affine>; 2]> {
     let (layers, hidden) = (&description.layers, description.hidden);
     let (Heads { queries, key_values, size }, inner) = (&layers.heads, layers.intermediate);
-    let (dtype, prefix) = (if layers.are_post_norm() { DType::F32 } else { loader.dtype }, &prefix(layers, index));
+    let (dtype, prefix) = (if is_wide { DType::F32 } else { loader.dtype }, &prefix(layers, index));
     let named = |name: Name| format!("{prefix}{name}");
     let norm = |name: Option<Name>| name.map(|name| loader.norm(&named(name), hidden, DType::F32)).transpose();
     let sublayer = |names: &Sublayer, is_normalized: bool, outputs: &[usize], inputs: usize| -> Result<_> {
@@ -39,7 +41,7 @@ pub fn read(
             loader.joined(&Vec::from_iter(names.opening.iter().copied().map(named)), outputs, hidden, dtype)?;
         let mut closing = loader.affine(&named(names.closing), [hidden, inputs], dtype)?;
         // A layer norm cannot tell a sum from the same less its mean, which would use up the bits of a half.
-        if names.after.is_some() && description.norm == NormKind::Layer {
+        if is_wide && description.norm == NormKind::Layer {
             closing = closing.change_outputs(|outputs| centred(stream, outputs, 0))?;
         }
         let before = norm(names.before.filter(|_| !is_normalized))?;
@@ -50,15 +52,19 @@ pub fn read(
         ([queries, key_values, key_values].map(|heads| heads * size), [*size, layers.heads.padded().size]);
     let mut attention =
         sublayer(&layers.attention, index == 0 && description.look_up.norm.is_some(), &widths, widths[0])?;
-    attention.opening = attention.opening.change_outputs(|outputs| pad_heads(stream, outputs, 0, sizes))?;
-    attention.closing.weight = pad_heads(stream, &attention.closing.weight, 1, sizes)?;
+    attention.opening = attention.opening.change_outputs(|outputs| pad_runs(stream, outputs, 0, sizes))?;
+    attention.closing.weight = pad_runs(stream, &attention.closing.weight, 1, sizes)?;
 
-    let mut feed_forward = sublayer(&layers.feed_forward, false, &[inner; 2][..layers.expanded() / inner], inner)?;
+    let parts = if layers.gate == Gate::None { 1 } else { 2 };
+    let mut feed_forward = sublayer(&layers.feed_forward, false, &[inner; 2][..parts], inner)?;
     if layers.gate == Gate::Second {
         let swapped =
             |both: &Tensor| ops::concatenate(stream, &[&both.slice(0, inner..)?, &both.slice(0, ..inner)?], 0);
         feed_forward.opening = feed_forward.opening.change_outputs(swapped)?;
     }
+    let sizes = [inner, layers.expanded() / parts];
+    feed_forward.opening = feed_forward.opening.change_outputs(|outputs| pad_runs(stream, outputs, 0, sizes))?;
+    feed_forward.closing.weight = pad_runs(stream, &feed_forward.closing.weight, 1, sizes)?;
     Ok([attention, feed_forward])
 }
 
@@ -74,12 +80,13 @@ pub fn cast_norm(stream: &Stream, norm: &Norm, dtype: DType) -> Result<Norm> {
 }
 
 impl Layer {
-    /// `bytes` is the 8-bit type of its weights, if they are quantised.
+    /// `bytes` is the 8-bit type of its weights, if they are quantised, and `residual` the type of the rows between layers.
     pub fn new(
         loader: Loader<'_>,
         sublayers: [SublayerWeights<Affine>; 2],
         mixer: Mixer,
         bytes: Option<DType>,
+        residual: DType,
     ) -> Result<Self> {
         let (Loader { stream, dtype, .. }, layers) = (loader, &loader.description.layers);
         let linear = |affine: Affine| {
@@ -87,13 +94,15 @@ impl Layer {
         };
         let [attention, feed_forward] =
             sublayers.map(|SublayerWeights { before, opening, closing, branch, after }| -> Result<_> {
-                let after = after.map(|norm| cast_norm(stream, &norm, dtype)).transpose()?;
-                Ok(SublayerWeights { before, opening: linear(opening)?, closing: linear(closing)?, branch, after })
+                let for_rows = |norm: Option<Norm>| norm.map(|norm| cast_norm(stream, &norm, residual)).transpose();
+                let (before, after) = (for_rows(before)?, for_rows(after)?);
+                let opening = before.clone().into_iter().fold(linear(opening)?, Linear::normalizing);
+                Ok(SublayerWeights { before, opening, closing: linear(closing)?, branch, after })
             });
         let mut feed_forward = feed_forward?;
         feed_forward.opening = match layers.gate {
             Gate::None => feed_forward.opening.activation(layers.activation),
-            Gate::First | Gate::Second => feed_forward.opening.gated(layers.activation),
+            Gate::First | Gate::Second => feed_forward.opening.gated(stream, layers.activation)?,
         };
         Ok(Self { attention: attention?, mixer, feed_forward })
     }
@@ -108,9 +117,8 @@ impl Layer {
 
 impl SublayerWeights<Linear> {
     fn open(&self, stream: &Stream, x: &Tensor, dtype: DType) -> Result<Tensor> {
-        let input =
-            self.before.as_ref().map_or_else(|| ops::cast(stream, x, dtype), |norm| norm.run_as(stream, x, dtype));
-        self.opening.run(stream, &input?)
+        let input = ops::cast(stream, x, if self.before.is_some() { x.dtype() } else { dtype })?;
+        self.opening.run_as(stream, &input, dtype)
     }
 
     fn close(&self, stream: &Stream, inner: Tensor, residual: Tensor) -> Result<Tensor> {

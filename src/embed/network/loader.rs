@@ -94,7 +94,7 @@ impl Affine {
 }
 
 /// `x` with zeros after each run of `size` along `axis`, up to `padded`.
-pub fn pad_heads(stream: &Stream, x: &Tensor, axis: usize, [size, padded]: [usize; 2]) -> Result<Tensor> {
+pub fn pad_runs(stream: &Stream, x: &Tensor, axis: usize, [size, padded]: [usize; 2]) -> Result<Tensor> {
     if size == padded {
         return Ok(x.clone());
     }

@@ -18,7 +18,7 @@ use crate::build::abi::DType;
 use crate::error::{Error, Result};
 use crate::nn::{self, Norm};
 use crate::runtime::{Stream, Tensor};
-use deferred::{Before, Deferred};
+use deferred::{Deferred, Folder};
 use folded::Rows;
 use head::Head;
 use layer::Layer;
@@ -55,7 +55,10 @@ impl Network {
             return Err(Error::Unsupported(format!("a model quantised to {other}; use i8 or e4m3")));
         }
         let loader = Loader { stream, weights: &model.weights()?, description, dtype };
-        let residual = if layers.are_post_norm() { dtype } else { DType::F32 };
+        let is_folded = options.quantized.is_none() && folded::suits(device, dtype, description);
+        // A pre-norm model's rows only grow. Beside products of 8 bits, `bf16` is exact enough for them.
+        let is_narrow = is_folded || layers.are_post_norm() || (options.quantized.is_some() && dtype == DType::BF16);
+        let residual = if is_narrow { dtype } else { DType::F32 };
         let tables = Tables::load(loader, residual)?;
         let head = Head::load(loader, &model.head, &tables.words, answers)?;
 
@@ -74,31 +77,17 @@ impl Network {
 
         let mixers = Mixer::of_scopes(loader, longest)?;
         let parts = layers.scope_of.iter().enumerate().map(|(index, &scope)| -> Result<_> {
-            let sublayers = layer::read(loader, index)?;
+            let sublayers = layer::read(loader, index, is_folded || layers.are_post_norm())?;
             Ok((sublayers, mixers[usize::from(scope)].of_layer(loader, &layer::prefix(layers, index))?))
         });
-        let norm = |module| loader.norm(module, description.hidden, residual);
-        let (stack, last_norm) = match description.look_up.norm {
-            Some(first) if options.quantized.is_none() && folded::suits(device, dtype, description) => {
-                let (mut norm, mut stack) = (loader.norm(first, description.hidden, DType::F32)?, Vec::new());
-                for part in parts {
-                    let (sublayers, mixer) = part?;
-                    let [Some(between), Some(last)] = sublayers.each_ref().map(|sublayer| sublayer.after.clone())
-                    else {
-                        unreachable!("only post-norm layers suit folding")
-                    };
-                    let before = if stack.is_empty() { Before::Applied(&norm) } else { Before::Deferred(&norm) };
-                    stack.push(Deferred::new(loader, &sublayers, mixer, before, &between)?);
-                    norm = last;
-                }
-                (Stack::Deferred(stack), Some(layer::cast_norm(stream, &norm, dtype)?))
-            }
-            _ => {
-                let layer = |part: Result<_>| {
-                    part.and_then(|(sublayers, mixer)| Layer::new(loader, sublayers, mixer, options.quantized))
-                };
-                (Stack::Plain(parts.map(layer).collect::<Result<_>>()?), description.final_norm.map(norm).transpose()?)
-            }
+        let (stack, last_norm) = if is_folded {
+            let mut folder = Folder::new(loader)?;
+            let layers = parts.map(|part| part.and_then(|(sublayers, mixer)| folder.layer(sublayers, mixer)));
+            (Stack::Deferred(layers.collect::<Result<_>>()?), folder.last_norm()?)
+        } else {
+            let layer = |(sublayers, mixer)| Layer::new(loader, sublayers, mixer, options.quantized, residual);
+            let last_norm = description.final_norm.map(|module| loader.norm(module, description.hidden, residual));
+            (Stack::Plain(parts.map(|part| part.and_then(layer)).collect::<Result<_>>()?), last_norm.transpose()?)
         };
         // Some kernels read weights without waiting for earlier work.
         stream.fence().wait()?;
@@ -121,8 +110,7 @@ impl Network {
                 layer.run(stream, packed, x, self.dtype).and_then(|x| pause().map(|()| x))
             })?,
             Stack::Deferred(layers) => {
-                let first =
-                    Rows::normalized(stream, first, folded::plan(stream, packed.tokens(), &layers[0].products))?;
+                let first = Rows::new(stream, first, folded::plan(stream, packed.tokens(), &layers[0].products))?;
                 let run =
                     |rows, layer: &Deferred| layer.run(stream, packed, rows).and_then(|rows| pause().map(|()| rows));
                 layers.iter().try_fold(first, run)?.values

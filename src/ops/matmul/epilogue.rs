@@ -13,11 +13,12 @@ pub struct Epilogue<'a, T = Untyped> {
     pub(super) bias: Option<&'a Tensor<T>>,
     pub(super) activation: Option<Activation>,
     pub(super) residual: Option<&'a Tensor<T>>,
+    pub(super) has_gate: bool,
 }
 
 impl<T> Default for Epilogue<'_, T> {
     fn default() -> Self {
-        Self { bias: None, activation: None, residual: None }
+        Self { bias: None, activation: None, residual: None, has_gate: false }
     }
 }
 
@@ -40,8 +41,7 @@ impl<'a, T> Epilogue<'a, T> {
         Self { bias: Some(bias), ..self }
     }
 
-    /// Applies a function after the bias. [`Activation::GeluTanh`] and [`Activation::Silu`] take a pass of their own,
-    /// and see the sum once it has been rounded.
+    /// Applies a function after the bias.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation: Some(activation), ..self }
     }
@@ -53,11 +53,22 @@ impl<'a, T> Epilogue<'a, T> {
 
     pub(super) fn untyped(self) -> Epilogue<'a> {
         let [bias, residual] = [self.bias, self.residual].map(|tensor| tensor.map(Tensor::as_untyped));
-        Epilogue { bias, activation: self.activation, residual }
+        Epilogue { bias, activation: self.activation, residual, has_gate: self.has_gate }
     }
 }
 
 impl Epilogue<'_> {
+    /// In place of an activation and a residual, a gate that [it can apply](super::gate::is_in_epilogues).
+    #[cfg_attr(not(feature = "nn"), allow(dead_code))]
+    pub(crate) fn gate(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), has_gate: true, residual: None, ..self }
+    }
+
+    /// The result's columns, for a product with `n`.
+    pub(super) fn outputs(&self, n: usize) -> usize {
+        n >> u32::from(self.has_gate)
+    }
+
     pub(super) fn check(&self, stream: &Stream, dtype: DType, shape: &[usize], columns: usize) -> Result<()> {
         for tensor in self.bias.into_iter().chain(self.residual) {
             stream.check_usable(&tensor.core)?;
@@ -83,11 +94,7 @@ impl Epilogue<'_> {
     ) -> Result<Tensor> {
         let bias = self.bias.map(|bias| stream.contiguous(bias)).transpose()?;
         let residual = self.residual.map(|it| stream.contiguous(&it.broadcast(shape)?)?.reshape(dense)).transpose()?;
-        let closing = Terms { activation: self.activation, residual: residual.as_ref(), ..Terms::default() };
-        if self.activation.is_none_or(Activation::is_in_epilogues) {
-            return body(Terms { bias: bias.as_ref(), ..closing });
-        }
-        let sums = body(Terms { bias: bias.as_ref(), ..Terms::default() })?;
-        closing.apply(stream, &sums, sums.dtype())
+        let (activation, has_gate) = (self.activation, self.has_gate);
+        body(Terms { bias: bias.as_ref(), activation, has_gate, residual: residual.as_ref(), ..Terms::default() })
     }
 }

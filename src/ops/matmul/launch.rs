@@ -2,6 +2,7 @@
 
 use super::bounds::tensor_core_flops;
 use super::method::{Family, Method, Reading};
+use super::ping_pong::holds_weights;
 use super::plan::Plan;
 use super::problem::Sizes;
 use super::terms::Terms;
@@ -9,7 +10,7 @@ use crate::backend::Grid;
 use crate::build::abi::DType;
 use crate::error::Result;
 use crate::ops::Metric;
-use crate::runtime::kernels::{MatmulCooperative, MatmulMma, MatmulSkinny, MatmulWgmma, MatmulWide};
+use crate::runtime::kernels::{LinearWgmma, MatmulCooperative, MatmulMma, MatmulSkinny, MatmulWgmma, MatmulWide};
 use crate::runtime::layout::Layout;
 use crate::runtime::{Stream, Tensor};
 
@@ -41,9 +42,11 @@ impl Launch<'_> {
         let (m_tiles, n_tiles) = (m.div_ceil(rows * cluster), n.div_ceil(columns));
         let tiles = batches * plan.parts * m_tiles * n_tiles;
         // Blocks that stay fetch the next tile while they finish the last.
-        let stays = family == Family::Wgmma || (family == Family::Mma && rows >= 128);
-        let resident = stream.capabilities().multiprocessors * plan.method.tiles_at_once() / cluster;
-        let blocks = cluster * if stays { tiles.min(resident) } else { tiles };
+        let stays = matches!(family, Family::PingPong | Family::Wgmma) || (family == Family::Mma && rows >= 128);
+        let holds_weights = family == Family::PingPong && holds_weights(stream.capabilities(), &plan.problem);
+        let together = if holds_weights { n_tiles } else { cluster };
+        let resident = stream.capabilities().multiprocessors * plan.method.tiles_at_once() / together * together;
+        let blocks = (cluster * tiles).min(if stays { resident } else { usize::MAX });
         let grid = Grid::blocks(blocks).flops(tensor_core_flops(sizes).saturating_mul(plan.slowness()));
 
         // An axis of length one has a stride that means nothing, and may not be aligned.
@@ -64,7 +67,6 @@ impl Launch<'_> {
                 let kernel = $kernel {
                     a,
                     b,
-                    c,
                     summary,
                     bias: terms.bias.unwrap_or(a),
                     residual: terms.residual.unwrap_or(a),
@@ -89,28 +91,36 @@ impl Launch<'_> {
                     planes: moments.map_or(0, |moments| moments.shape()[0] as u32),
                     plane_rows: plane_rows as u32,
                     epsilon: terms.norm.map_or(0.0, |norm| norm.epsilon),
+                    is_rms: terms.norm.is_some_and(|norm| norm.is_rms).into(),
+                    has_gate: terms.has_gate.into(),
                     group: scoring.map_or(0, |scoring| scoring.group as u32),
                     $($fields)*
                 };
                 // SAFETY: each kernel checks rows, columns and k against these sizes, which the plan keeps in 31 bits.
                 // It touches whole chunks only of rows that the plan found, or made, aligned and whole. The grid is
-                // whole clusters.
+                // whole clusters, each with a tile, and planes of moments cover whole tiles.
                 unsafe { kernel.launch(stream, grid) }
             }};
         }
         let (m_tiles, n_tiles, [at, bt]) = (m_tiles as u32, n_tiles as u32, transposed.map(usize::from));
         let (metric, maxima) = (scoring.map_or(0, |scoring| scoring.metric as u32), epilogue);
         match family {
-            Family::Wgmma => launch!(MatmulWgmma { m_tiles, n_tiles, at, bt, epilogue, columns, cluster }),
+            Family::Wgmma => launch!(MatmulWgmma { c, m_tiles, n_tiles, at, bt, epilogue, rows, columns, cluster }),
             Family::Mma => {
-                launch!(MatmulMma { m_tiles, n_tiles, metric, at, bt, maxima, grain, rows, columns, slice, stages })
+                launch!(MatmulMma { c, m_tiles, n_tiles, metric, at, bt, maxima, grain, rows, columns, slice, stages })
             }
             Family::Wide => {
-                launch!(MatmulWide { m_tiles, n_tiles, metric, at, bt, maxima, grain, rows, columns, slice, stages })
+                launch!(MatmulWide { c, m_tiles, n_tiles, metric, at, bt, maxima, grain, rows, columns, slice, stages })
             }
-            Family::Cooperative => launch!(MatmulCooperative { at, bt, rows, columns, slice }),
-            Family::Skinny => launch!(MatmulSkinny { m_tiles, n_tiles }),
-            Family::PingPong | Family::Thin | Family::Tiled => unreachable!("{family:?} has arguments of its own"),
+            Family::Cooperative => launch!(MatmulCooperative { c, at, bt, rows, columns, slice }),
+            Family::Skinny => launch!(MatmulSkinny { c, m_tiles, n_tiles }),
+            Family::PingPong => {
+                let (spare, added) = (&mut stream.output(DType::F32, &[1, 1, 4])?, terms.residual.unwrap_or(a));
+                let (c, gated) = if terms.has_gate { (spare, c) } else { (c, spare) };
+                let (half, kind, resident) = (format as usize, epilogue, holds_weights.into());
+                launch!(LinearWgmma { c, gated, added, m_tiles, n_tiles, half, kind, resident })
+            }
+            Family::Thin | Family::Tiled => unreachable!("{family:?} has arguments of its own"),
         }
     }
 }

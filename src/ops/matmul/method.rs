@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::operands::CHUNK;
+use super::ping_pong;
 use super::problem::{Problem, Purpose};
-use super::terms::Norm;
 use crate::backend::Capabilities;
 use crate::build::abi::{DType, Tier};
 use crate::runtime::Kernel;
@@ -49,7 +49,7 @@ struct Variant {
     kernel: &'static Kernel,
     dtype: DType,
     transposed: [bool; 2],
-    /// Its `EPILOGUE` or `MAXIMA`.
+    /// Its `EPILOGUE`, `MAXIMA` or `KIND`.
     epilogue: usize,
     grain: usize,
 }
@@ -98,8 +98,8 @@ impl Method {
         let (side, cluster) =
             (number("SIDE").unwrap_or(0) * number("ACROSS").unwrap_or(0), number("CLUSTER").unwrap_or(1));
         let (rows, columns, cluster, name) = match family {
-            Family::PingPong => (128, Norm::COLUMNS, 2, "ping-pong".into()),
-            Family::Wgmma => (128, columns, cluster, format!("wgmma {}x{columns}", 128 * cluster)),
+            Family::PingPong => (128, ping_pong::COLUMNS, 2, "ping-pong".into()),
+            Family::Wgmma => (rows, columns, cluster, format!("wgmma {}x{columns}", rows * cluster)),
             Family::Skinny => (16, 32, 1, "skinny".into()),
             Family::Thin => (rows, 32, 1, format!("thin {rows}")),
             Family::Tiled => (side, side, 1, format!("tiled {side}")),
@@ -109,7 +109,7 @@ impl Method {
             kernel,
             dtype: kernel.constant("T").or(kernel.constant("I")).and_then(DType::parse).expect("an operand type"),
             transposed: ["AT", "BT"].map(|name| number(name) == Some(1)),
-            epilogue: number("EPILOGUE").or(number("MAXIMA")).unwrap_or(0),
+            epilogue: number("EPILOGUE").or(number("MAXIMA")).or(number("KIND")).unwrap_or(0),
             grain: number("GRAIN").unwrap_or(CHUNK),
         };
         let names = [name.clone(), name + " split"];
@@ -118,6 +118,10 @@ impl Method {
 
     pub fn has_tensor_cores(&self) -> bool {
         !matches!(self.family, Family::Wide | Family::Thin | Family::Tiled)
+    }
+
+    pub fn has_gate(&self) -> bool {
+        matches!(self.family, Family::PingPong | Family::Mma | Family::Cooperative)
     }
 
     pub fn takes_any_strides(&self) -> bool {
@@ -141,7 +145,8 @@ impl Method {
     /// About how many of its tiles keep a multiprocessor busy.
     pub fn tiles_at_once(&self) -> usize {
         match (self.family, self.rows * self.columns) {
-            (Family::PingPong | Family::Wgmma, _) | (_, 32_768..) => 1,
+            (Family::Wgmma, _) => 128 / self.rows,
+            (Family::PingPong, _) | (_, 32_768..) => 1,
             (Family::Skinny, _) | (_, 8192..) => 2,
             (Family::Tiled, ..=1024) => 16,
             _ => 4,
@@ -178,8 +183,9 @@ impl Method {
             (Wgmma, Sums) => Some(problem.dtype.is_quantized().into()),
             (Wgmma, Results | Deferred) | (Mma | Wide, Maxima { .. }) => Some(1),
             (Wgmma, Maxima { .. }) => Some(2),
-            (PingPong, Deferred) | (Mma | Cooperative, _) => Some(0),
-            (PingPong, _) | (_, Deferred | Maxima { .. }) => None,
+            (PingPong, _) => problem.kind.filter(|_| problem.sizes.batches == 1).map(|kind| kind as usize),
+            (Mma | Cooperative, _) => Some(0),
+            (_, Deferred | Maxima { .. }) => None,
             _ => Some(0),
         }
     }

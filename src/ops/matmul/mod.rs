@@ -2,6 +2,7 @@
 
 mod bounds;
 mod epilogue;
+pub(crate) mod gate;
 mod launch;
 pub(crate) mod method;
 mod operands;
@@ -16,11 +17,12 @@ mod tiled;
 
 pub use epilogue::Epilogue;
 pub use scaled::matmul_scaled;
+#[cfg_attr(not(feature = "embed"), allow(unused_imports))]
 pub(crate) use {
     launch::Scoring,
     plan::Plan,
     problem::{Problem, Purpose, Sizes},
-    terms::{Norm, Terms},
+    terms::{Kind, Norm, Terms},
 };
 
 use super::{accumulator, check_operand};
@@ -109,12 +111,13 @@ pub(crate) fn product(stream: &Stream, a: &Tensor, b: &Tensor, epilogue: Epilogu
         return Err(mismatch("the inner lengths differ"));
     }
     let batch = broadcast_shapes(&a_batch, &b_batch).ok_or_else(|| mismatch("the batches do not broadcast"))?;
-    let shape: Dims = batch.iter().copied().chain(m).chain(n).collect();
+    let shape: Dims = batch.iter().copied().chain(m).chain(n.map(|n| epilogue.outputs(n))).collect();
     let results = element_count(&shape)?;
     epilogue.check(stream, dtype, &shape, n.unwrap_or(1))?;
 
     let bytes = (a.bytes() as u64).saturating_add((b.bytes() + results * dtype.size()) as u64);
-    let flops = (results as u64).saturating_mul(k as u64 * if a.dtype().is_complex() { 8 } else { 2 });
+    let flops_each = if a.dtype().is_complex() { 8 } else { 2 << u32::from(epilogue.has_gate) };
+    let flops = (results as u64).saturating_mul(k as u64 * flops_each);
     let _operation = stream.operation("matmul", Work { bytes, flops });
     if results == 0 {
         return stream.output(dtype, &shape);
@@ -139,7 +142,7 @@ pub(crate) fn product(stream: &Stream, a: &Tensor, b: &Tensor, epilogue: Epilogu
 
 /// The contiguous product of `[batches, m, k]` and `[batches, n, k]`, of any type that has arithmetic.
 pub(crate) fn multiply(stream: &Stream, a: &Tensor, b: &Tensor, terms: &Terms<'_>, dtype: DType) -> Result<Tensor> {
-    let plan = Plan::new(stream, &Problem::with_terms(a, b, terms));
+    let plan = Plan::new(stream, &Problem::with_terms(a, b, terms, dtype));
     plan.ok_or_else(|| Error::Unsupported(format!("the product of {a:?} and {b:?}")))?.results(
         stream,
         [a, b],

@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::bounds;
 use super::method::{self, Family, Method, Reading};
 use super::problem::{Problem, Purpose, Sizes};
+use super::terms::Kind;
 use super::{thin, tiled};
 use crate::backend::Capabilities;
 use crate::build::abi::DType;
@@ -100,6 +101,7 @@ impl Plan {
         let step = if self.method.has_tensor_cores() { 128 } else { 32 };
         let parts = (device.multiprocessors * self.method.tiles_at_once() / self.blocks().max(1)).min(k / (2 * step));
         let can_split = matches!(purpose, Purpose::Sums | Purpose::Results)
+            && self.method.family != Family::PingPong
             && (batches == 1 || self.method.family != Family::Tiled);
         (can_split && parts > 1).then(|| {
             let part_k = k.div_ceil(parts).next_multiple_of(step);
@@ -108,7 +110,7 @@ impl Plan {
     }
 
     fn within_limits(self, device: &Capabilities) -> Option<Self> {
-        let (Problem { dtype, sizes, storage, purpose }, method) = (self.problem, self.method);
+        let (Problem { dtype, sizes, storage, purpose, .. }, method) = (self.problem, self.method);
         let Sizes { batches, m, n, k } = sizes;
         // This kernel cuts its own work to fit.
         if method.family == Family::Tiled {
@@ -118,7 +120,7 @@ impl Plan {
             Family::Thin => thin::suits(device, sizes, self.part_k),
             Family::Skinny => m <= 64,
             _ if dtype == DType::I8 => self.part_k <= MAX_INTEGER_DEPTH,
-            _ if dtype == DType::E4M3 => method.columns < 256 || self.part_k <= MAX_UNPROMOTED_DEPTH,
+            _ if dtype == DType::E4M3 => method.columns <= 128 || self.part_k <= MAX_UNPROMOTED_DEPTH,
             _ => true,
         };
         let padded = |rows: usize, columns: usize| batches.saturating_mul(rows + 15).saturating_mul(columns + 15);
@@ -179,7 +181,7 @@ impl Plan {
 
     /// The microseconds of its launch, and of the passes before and after it. `copy_rate` is a multiprocessor's GB/s.
     pub fn overhead(&self, device: &Capabilities, copy_rate: f64) -> f64 {
-        let (Problem { dtype, sizes, storage, purpose }, method) = (self.problem, self.method);
+        let (Problem { dtype, sizes, storage, purpose, kind }, method) = (self.problem, self.method);
         let [a, b, c] = [storage[0].len, storage[1].len, sizes.results()].map(|len| len as f64 * dtype.size() as f64);
         let sums = sizes.results() as f64 * dtype.size().max(4) as f64;
         let is_search = matches!(purpose, Purpose::Maxima { .. });
@@ -190,6 +192,7 @@ impl Plan {
             (self.reading.packs[1], 2.0 * b),
             (self.parts > 1, self.parts as f64 * sums),
             (purpose == Purpose::Results && !self.is_fused(), sums + c),
+            (kind == Some(Kind::Gate) && !self.gates(), 3.0 * sizes.results() as f64),
             (!is_search && self.parts == 1 && !sizes.n.is_multiple_of(method.run_length(dtype)), 2.0 * c),
             (purpose == Purpose::Maxima { needs_norms: true } && !method.computes_norms(), b),
         ];
@@ -200,6 +203,11 @@ impl Plan {
     /// Whether the kernel applies the terms itself.
     pub(super) fn is_fused(&self) -> bool {
         self.method.has_tensor_cores() && self.parts == 1
+    }
+
+    /// Whether the kernel applies a gate too.
+    pub(super) fn gates(&self) -> bool {
+        self.method.has_gate() && self.parts == 1
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the planner knows of a product: `[batches, m, k]` by `[batches, n, k]`, and what becomes of its sums.
 
 use super::operands::Storage;
-use super::terms::Terms;
+use super::terms::{Kind, Terms};
 use crate::build::abi::DType;
 use crate::runtime::Tensor;
 use crate::runtime::layout::Layout;
@@ -41,23 +41,33 @@ pub struct Problem {
     pub dtype: DType,
     pub sizes: Sizes,
     pub purpose: Purpose,
+    /// `None` if no kernel for one kind of epilogue could serve.
+    pub kind: Option<Kind>,
     /// Of A and of B.
     pub storage: [Storage; 2],
 }
 
 impl Problem {
     pub fn new(a: &Tensor, b: &Tensor, purpose: Purpose) -> Self {
-        Self { dtype: a.dtype(), sizes: Sizes::of(a.layout(), b.layout()), purpose, storage: [a, b].map(Storage::of) }
+        let (sizes, storage) = (Sizes::of(a.layout(), b.layout()), [a, b].map(Storage::of));
+        Self { dtype: a.dtype(), sizes, purpose, kind: None, storage }
     }
 
-    pub fn with_terms(a: &Tensor, b: &Tensor, terms: &Terms<'_>) -> Self {
+    /// With a result of `dtype`.
+    pub fn with_terms(a: &Tensor, b: &Tensor, terms: &Terms<'_>, dtype: DType) -> Self {
         let plain = if terms.is_empty() { Purpose::Sums } else { Purpose::Results };
-        Self::new(a, b, if terms.norm.is_some() { Purpose::Deferred } else { plain })
+        let purpose = if terms.norm.is_some() { Purpose::Deferred } else { plain };
+        Self { kind: terms.kind(a.dtype(), dtype), ..Self::new(a, b, purpose) }
     }
 
-    /// Of new contiguous operands.
+    /// Of new contiguous operands, with a result of halves where it can be one. A deferred norm comes with a GELU.
     pub fn dense(dtype: DType, sizes @ Sizes { batches, m, n, k }: Sizes, purpose: Purpose) -> Self {
-        Self { dtype, sizes, purpose, storage: [m, n].map(|rows| Storage::dense(dtype, batches * rows, k)) }
+        let kind = match purpose {
+            Purpose::Sums | Purpose::Results => Some(Kind::Project),
+            Purpose::Deferred => Some(Kind::Expand),
+            Purpose::Maxima { .. } => None,
+        };
+        Self { dtype, sizes, purpose, kind, storage: [m, n].map(|rows| Storage::dense(dtype, batches * rows, k)) }
     }
 
     /// Its name in a tuning table.

@@ -6,7 +6,7 @@ use super::operands::{copy_with_pitch, stored};
 use super::plan::Plan;
 use super::problem::Sizes;
 use super::terms::{Norm, Terms};
-use super::{ping_pong, thin, tiled};
+use super::{gate, thin, tiled};
 use crate::build::abi::DType;
 use crate::error::Result;
 use crate::ops::{accumulator, reduce};
@@ -14,10 +14,15 @@ use crate::runtime::{Stream, Tensor, split};
 
 impl Plan {
     /// The contiguous `[batches, m, n]` of `dtype`, which is the operands' or their accumulator's. With scales it may be
-    /// any half type too.
+    /// any half type too. A gate halves n.
     pub fn results(&self, stream: &Stream, [a, b]: [&Tensor; 2], terms: &Terms<'_>, dtype: DType) -> Result<Tensor> {
         let Sizes { batches, m, n, .. } = self.problem.sizes;
         let wide = accumulator(a.dtype());
+        if let Some(activation) = terms.activation.filter(|_| terms.has_gate && !self.gates()) {
+            let both = self.results(stream, [a, b], &Terms { activation: None, has_gate: false, ..*terms }, dtype)?;
+            return gate::apply(stream, &both, gate::RUN, activation);
+        }
+        let n = n >> u32::from(terms.has_gate);
         if !terms.is_empty() && !self.is_fused() {
             return terms.apply(stream, &self.results(stream, [a, b], &Terms::default(), wide)?, dtype);
         }
@@ -78,9 +83,6 @@ impl Plan {
     ) -> Result<()> {
         let read = |i: usize| stored(stream, operands[i], self.reading.transposed[i], self.reading.packs[i]);
         let (a, b, sizes) = (&read(0)?, &read(1)?, self.problem.sizes);
-        if self.method.family == Family::PingPong {
-            return ping_pong::launch(stream, self.method, [a, b], terms, c, moments);
-        }
         let Some(steps) = self.steps else {
             return Launch { plan: self, sizes, a, b, terms, scoring }.run(stream, c, moments);
         };

@@ -51,12 +51,12 @@ pub(crate) fn scaled_product(
     let fits = b.shape().len() == 2 && a.shape().last() == b.shape().last();
     require!(fits, "a scaled product takes [..., k] and [n, k], not {:?} and {:?}", a.shape(), b.shape());
     let (n, k) = (b.shape()[0], b.shape()[1]);
-    let shape: Dims = a_scales.shape().iter().copied().chain([n]).collect();
+    let shape: Dims = a_scales.shape().iter().copied().chain([epilogue.outputs(n)]).collect();
     let results = element_count(&shape)?;
     epilogue.check(stream, dtype, &shape, n)?;
     let bytes = (a.bytes() as u64).saturating_add((b.bytes() + results * dtype.size()) as u64);
-    let _operation =
-        stream.operation("scaled matmul", Work { bytes, flops: (results as u64).saturating_mul(2 * k as u64) });
+    let flops = (results as u64).saturating_mul((2 * k as u64) << u32::from(epilogue.has_gate));
+    let _operation = stream.operation("scaled matmul", Work { bytes, flops });
     if results == 0 {
         return stream.output(dtype, &shape);
     }
@@ -69,7 +69,7 @@ pub(crate) fn scaled_product(
     let result = epilogue.with_terms(stream, &shape, [1, a.shape()[0], n], |terms| {
         let terms = &Terms { row_scales: Some(&row_scales), column_scales: Some(&column_scales), ..terms };
         let operands = [&one_batch(a)?, &one_batch(b)?];
-        if let Some(plan) = Plan::new(stream, &Problem::with_terms(operands[0], operands[1], terms)) {
+        if let Some(plan) = Plan::new(stream, &Problem::with_terms(operands[0], operands[1], terms, dtype)) {
             return plan.results(stream, operands, terms, dtype);
         }
         let wide = |bytes| one_batch(&widen(stream, bytes, None, DType::F16)?);

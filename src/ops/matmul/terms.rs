@@ -11,25 +11,35 @@ pub struct Terms<'a> {
     /// For each row of A and of B, which are then one batch.
     pub row_scales: Option<&'a Tensor<f32>>,
     pub column_scales: Option<&'a Tensor<f32>>,
-    /// Of the result's type. With a norm it holds pairs, for a multiple of [`Norm::COLUMNS`] columns.
+    /// Of the result's type. With a norm it holds pairs.
     pub bias: Option<&'a Tensor>,
     pub activation: Option<Activation>,
+    /// Whether the activation is a gate that [an epilogue can apply](super::gate::is_in_epilogues). It has no residual.
+    pub has_gate: bool,
     /// Of the result's type and shape.
     pub residual: Option<&'a Tensor>,
     pub norm: Option<Norm<'a>>,
 }
 
-/// A deferred layer norm: of the residual if there is one, and else of A. The only activation with it is GELU.
+/// A deferred norm: of the residual if there is one, and else of A. The only activation with it is GELU, or a gate.
 #[derive(Clone, Copy)]
 pub struct Norm<'a> {
-    /// From the product that made those rows. `None` if they have been normalised.
+    /// From the product that made those rows. `None` takes them as they are.
     pub moments: Option<&'a Tensor<f32>>,
     pub epsilon: f32,
+    pub is_rms: bool,
+}
+
+/// The epilogues that a layer's kernels are compiled for, as `include/linear.cuh` numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Project,
+    Expand,
+    Close,
+    Gate,
 }
 
 impl Norm<'_> {
-    /// The width of the ping-pong kernel's tile, which reads the bias a whole tile at a time.
-    pub const COLUMNS: usize = 192;
     /// A plane of moments has a multiple of this many rows.
     pub(super) const ROWS: usize = 256;
 }
@@ -40,6 +50,18 @@ impl Terms<'_> {
         !has_scales && self.bias.is_none() && self.activation.is_none() && self.residual.is_none()
     }
 
+    /// The kind that has these terms, for operands and a result of these types.
+    pub(super) fn kind(&self, operands: DType, result: DType) -> Option<Kind> {
+        let kind = match (self.activation, self.residual) {
+            _ if self.has_gate => Kind::Gate,
+            (None, None) => Kind::Project,
+            (None, Some(_)) => Kind::Close,
+            (Some(_), _) if self.norm.is_some() => Kind::Expand,
+            (Some(_), _) => return None,
+        };
+        (result.size() == 2 && self.row_scales.is_some() == operands.is_quantized()).then_some(kind)
+    }
+
     /// Whether the product writes its result's moments.
     pub(super) fn closes(&self) -> bool {
         self.norm.is_some() && self.residual.is_some()
@@ -47,10 +69,12 @@ impl Terms<'_> {
 
     /// As the kernels number them. An encoder's GELU need be only as exact as a half.
     pub(super) fn activation_code(&self) -> u32 {
-        self.activation.map_or(0, |activation| activation as u32 + 1 + u32::from(self.norm.is_some()))
+        const QUICK_GELU: u32 = 7;
+        let is_quick = self.norm.is_some() && !self.has_gate;
+        self.activation.map_or(0, |activation| if is_quick { QUICK_GELU } else { activation.code() })
     }
 
-    /// Finishes `sums` with a map, for the kernels that have no epilogue. There is no norm.
+    /// Finishes `sums` with a map, for the kernels that have no epilogue. There is no norm or gate.
     pub(super) fn apply(&self, stream: &Stream, sums: &Tensor, dtype: DType) -> Result<Tensor> {
         let column = self.row_scales.map(|scales| scales.as_untyped().reshape([scales.len(), 1])).transpose()?;
         let inputs = [column.as_ref(), self.column_scales.map(Tensor::as_untyped), self.bias, self.residual];

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use warpline::nn::{self, Linear, Norm, Packed, Pooling};
 use warpline::ops::Activation;
-use warpline::{DType, Stream, bf16, f16};
+use warpline::{DType, Stream, bf16, f16, tuning};
 
 use super::{assert_close, reals};
 use crate::kernels::activation_of;
@@ -15,12 +15,18 @@ cases![
     norms_match_the_host,
     linear_layers_match_the_host,
     quantized_layers_stay_near_the_host,
+    each_candidate_gates_after_a_norm,
     each_pooling_matches_the_host,
     max_sim_matches_the_host,
 ];
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn relative_error(got: &[f64], wanted: &[f64]) -> f64 {
+    let errors = Vec::from_iter(got.iter().zip(wanted).map(|(got, wanted)| got - wanted));
+    (dot(&errors, &errors) / dot(wanted, wanted)).sqrt()
 }
 
 fn norms_match_the_host(target: &Target) -> Outcome {
@@ -81,7 +87,8 @@ fn linear_layers_match_the_host(target: &Target) -> Outcome {
                 "act",
             );
             let gated = |row: &[f64]| Vec::from_iter((0..24).map(|i| activation_of(activation, row[i]) * row[24 + i]));
-            let (wanted, layer) = (Vec::from_iter(sums.chunks(48).flat_map(gated)), layer.clone().gated(activation));
+            let (wanted, layer) =
+                (Vec::from_iter(sums.chunks(48).flat_map(gated)), layer.clone().gated(stream, activation)?);
             assert_close(&read(stream, &layer.run(stream, input)?)?, &wanted, 4.0, "gated");
             let got = read(stream, &layer.add_to(stream, input, &stream.upload(&[2.0_f32], [1])?)?)?;
             assert_close(&got, &Vec::from_iter(wanted.iter().map(|y| y + 2.0)), 8.0, "gated and added");
@@ -97,7 +104,7 @@ fn linear_layers_match_the_host(target: &Target) -> Outcome {
     assert_fails!(layer.run(stream, &stream.zeros::<f32>([1, 8])?), InvalidInput, "f32");
     assert_fails!(layer.run(stream, &weight.t()), InvalidInput, "inner lengths");
     assert_fails!(layer.run_as(stream, x, DType::BF16), Unsupported, "bf16");
-    assert_fails!(layer.gated(Activation::Relu).run(stream, x), InvalidInput, "3 outputs");
+    assert_fails!(layer.gated(stream, Activation::Relu), InvalidInput, "3 outputs");
     Ok(())
 }
 
@@ -108,10 +115,60 @@ fn quantized_layers_stay_near_the_host(target: &Target) -> Outcome {
     for (bytes, tolerance) in [(DType::I8, 0.008), (DType::E4M3, 0.05)] {
         let layer =
             Linear::new(stream, &weight.upload(stream)?, Some(&bias.upload(stream)?))?.quantize(stream, bytes)?;
-        let got = reals(&read(stream, &layer.run(stream, &x.upload(stream)?)?)?);
-        let errors = Vec::from_iter(got.iter().zip(&wanted).map(|(got, wanted)| got - wanted));
-        let error = (dot(&errors, &errors) / dot(&wanted, &wanted)).sqrt();
+        let error = relative_error(&reals(&read(stream, &layer.run(stream, &x.upload(stream)?)?)?), &wanted);
         assert!((1e-3..tolerance).contains(&error), "{bytes} is off by {error}");
+    }
+    Ok(())
+}
+
+/// No size is a whole number of tiles, and the rows are off-centre.
+fn each_candidate_gates_after_a_norm(target: &Target) -> Outcome {
+    fn check<T: Number>(stream: &Stream, rng: &mut Rng, bytes: Option<DType>, tolerance: f64) -> Outcome {
+        let [m, gates, k] = if stream.engine().info().software { [5, 64, 48] } else { [300, 224, 272] };
+        let [mut x, scales, shifts, mut weight, bias] =
+            [&[m, k][..], &[k], &[k], &[2 * gates, k], &[2 * gates]].map(|shape| Array::<T>::random(rng, shape));
+        x.values.iter_mut().for_each(|x| *x = T::nearest_to(5.0 * x.real() + 3.0));
+        weight.values.iter_mut().for_each(|x| *x = T::nearest_to(x.real() / 4.0));
+        let (input, scales, shifts) = (&x.upload(stream)?, &scales.upload(stream)?, &shifts.upload(stream)?);
+        let (layer_norm, rms_norm) = (Norm::layer(scales, shifts, 0.01), Norm::rms(scales, 0.01));
+        for (norm, activation) in
+            [(&layer_norm, Activation::Gelu), (&rms_norm, Activation::Silu), (&rms_norm, Activation::Sigmoid)]
+        {
+            x.values = read(stream, &norm.run(stream, input)?)?;
+            let sums = affine(&x, &weight, &bias);
+            let gate =
+                |row: &[f64]| Vec::from_iter((0..gates).map(|i| activation_of(activation, row[i]) * row[gates + i]));
+            let gated = Vec::from_iter(sums.chunks(2 * gates).flat_map(gate));
+            let layer = Linear::new(stream, &weight.upload(stream)?, Some(&bias.upload(stream)?))?;
+            let layer =
+                bytes.into_iter().try_fold(layer, |it, bytes| it.quantize(stream, bytes))?.normalizing(norm.clone());
+            for (layer, wanted) in [(layer.clone().gated(stream, activation)?, gated), (layer, sums)] {
+                let mut served = 0;
+                for name in tuning::candidates() {
+                    let (got, true) = tuning::force(name, || layer.run(stream, input)) else { continue };
+                    let got = reals(&read(stream, &got?)?);
+                    assert_eq!(got.len(), wanted.len());
+                    for (got, wanted) in got.chunks(gates).zip(wanted.chunks(gates)) {
+                        let error = relative_error(got, wanted);
+                        assert!(
+                            error < tolerance,
+                            "{name} is off by {error} in {}, {bytes:?}, {activation:?}",
+                            T::DTYPE
+                        );
+                    }
+                    served += 1;
+                }
+                assert!(served > 0);
+            }
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(194));
+    for (bytes, tolerance) in [(None, 0.002), (Some(DType::I8), 0.04), (Some(DType::E4M3), 0.15)] {
+        check::<f16>(stream, rng, bytes, tolerance)?;
+        if !stream.engine().info().software {
+            check::<bf16>(stream, rng, bytes, tolerance + 0.014)?;
+        }
     }
     Ok(())
 }

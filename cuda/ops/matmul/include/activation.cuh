@@ -1,16 +1,26 @@
 // Activations for the sums of halves or bytes. Each is within 1e-5, but for the last.
 #pragma once
 
-enum Activation : uint32_t { IDENTITY, RELU, SIGMOID, TANH, GELU, QUICK_GELU };
+enum Activation : uint32_t { IDENTITY, RELU, SIGMOID, TANH, GELU, GELU_TANH, SILU, QUICK_GELU };
 
 __device__ inline float logistic(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
-// The polynomial is a fit to the logit of the normal distribution function, over x.
-__device__ inline float fitted_gelu(float x) {
-  const float t = fminf(x * x, 30);
-  const float high_terms = -2.49710815e-4f + t * (-6.11645114e-5f + t * 2.2383102e-6f);
-  return x * logistic(x * (1.59565628f + t * (7.29375629e-2f + t * high_terms)));
-}
+// GELU, its approximation by tanh, and SiLU are each x times the logistic function of an odd polynomial. GELU's is a
+// fit to the logit of the normal distribution function.
+struct Swish {
+  float slope, cubic, tail;
+
+  __device__ explicit Swish(uint32_t activation)
+      : slope(activation == GELU ? 1.59565628f : activation == GELU_TANH ? 1.59576912f : 1),
+        cubic(activation == GELU ? 7.29375629e-2f : activation == GELU_TANH ? 7.13548163e-2f : 0),
+        tail(activation == GELU) {}
+
+  __device__ float operator()(float x) const {
+    const float t = fminf(x * x, 30);
+    const float high_terms = -2.49710815e-4f + t * (-6.11645114e-5f + t * 2.2383102e-6f);
+    return x * logistic(x * (slope + t * (cubic + t * tail * high_terms)));
+  }
+};
 
 // The fit is within 3e-5, and the hardware's tanh is about as exact as a half.
 __device__ inline float quick_gelu(float x) {
@@ -30,7 +40,7 @@ __device__ __forceinline__ void activate(float* sums, uint32_t activation) {
   const float gain = activation == TANH ? 2 : 1;
   if (activation == IDENTITY) return;
   if (activation == QUICK_GELU) apply([](float x) { return quick_gelu(x); });
-  else if (activation == GELU) apply([](float x) { return fitted_gelu(x); });
+  else if (activation >= GELU) apply(Swish(activation));
   else if (activation == RELU) apply([](float x) { return x < 0 ? 0 : x; });
   else apply([=](float x) { return gain * logistic(gain * x) + (1 - gain); });
 }

@@ -4,15 +4,18 @@
 //
 // C, the bias and the residual have one `format`. The residual has C's strides, and both have rows of whole runs.
 //
+// With a gate, the last 32 of each 64 columns skip the activation and multiply the first 32. C then has half the columns.
+//
 // An encoder defers its layer norms. Its rows are kept raw, as they are before the norm, beside their `moments`: sums
 // and sums of squares, in `planes` that each cover some columns. A product that READS such rows has the norm's scales
 // and shifts folded into its centred weights and its bias, so its row scale is 1 / deviation. A product that CLOSES
 // half a layer normalises its residual, and writes the moments of its result to `summary`. For both, `bias` holds pairs
-// of a column's bias and the residual's scale. With no planes, the rows have been normalised already.
+// of a column's bias and the residual's scale. With no planes, the rows are taken as they are. An RMS norm has no
+// mean to remove.
 //
 //@ args bias: &[any], residual: &[any], row_terms: &[f32], column_scales: &[f32], summary: &mut [f32]
 //@ args format: u32, has_bias: u32, has_residual: u32, has_row_scales: u32, has_column_scales: u32, activation: u32
-//@ args norm: u32, planes: u32, plane_rows: u32, epsilon: f32, group: u32
+//@ args norm: u32, planes: u32, plane_rows: u32, epsilon: f32, is_rms: u32, has_gate: u32, group: u32
 #pragma once
 
 #include "../../../include/halves.cuh"
@@ -30,8 +33,8 @@ struct Terms {
 };
 
 // What normalises a row, from its sum and its sum of squares.
-__device__ inline Terms standardiser(float2 moments, uint32_t len, float epsilon) {
-  const float share = __fdividef(1, len), mean = moments.x * share;
+__device__ inline Terms standardiser(float2 moments, uint32_t len, float epsilon, bool is_rms) {
+  const float share = __fdividef(1, len), mean = is_rms ? 0 : moments.x * share;
   const float scale = rsqrtf(fmaxf(fmaf(-mean, mean, moments.y * share), 0) + epsilon);
   return {scale, -mean * scale};
 }
@@ -80,7 +83,7 @@ __device__ void find_row_terms(const Product& args, uint32_t first_row, Terms* t
     for (int i = 0; i < 6 * COUNT; i++) if (first + i % 6 < args.planes) totals[i / 6] = add(totals[i / 6], held[i]);
   }
   for (int i = 0; i < COUNT; i++) {
-    terms[i] = standardiser(totals[i], args.norm == CLOSES ? args.n : args.k, args.epsilon);
+    terms[i] = standardiser(totals[i], args.norm == CLOSES ? args.n : args.k, args.epsilon, args.is_rms);
   }
 }
 

@@ -4,6 +4,7 @@
 // in runs of RUN neighbours, and the four threads that share a row take runs in turn.
 #pragma once
 
+#include "../../../include/quads.cuh"
 #include "epilogue.cuh"
 #include "schedule.cuh"
 
@@ -60,13 +61,6 @@ __device__ __forceinline__ void take_strip(const Sum (&sums)[COUNT], int wanted,
   }
 }
 
-// Two lanes, `distance` apart, swap the `upper` of the one for the `lower` of the other.
-__device__ inline void exchange(float& lower, float& upper, int distance) {
-  const bool is_upper = threadIdx.x & distance;
-  const float received = __shfl_xor_sync(~0u, is_upper ? lower : upper, distance);
-  lower = is_upper ? received : lower, upper = is_upper ? upper : received;
-}
-
 // From runs of two to runs of eight.
 __device__ inline void lengthen_runs(float* sums) {
 #pragma unroll
@@ -78,6 +72,13 @@ __device__ inline void lengthen_runs(float* sums) {
 
 __device__ inline uint64_t place_in_c(const Args& args, Tile at, uint32_t row) {
   return at.matrix * args.c_strides[0] + row * args.c_strides[1];
+}
+
+// Asks for 64 columns of a row of the residual, long before they are added.
+__device__ inline void prefetch_residual(const Args& args, Tile at, uint32_t row, uint32_t column) {
+  if (!args.has_residual || row >= args.m || column >= args.n) return;
+  const uint64_t byte = (place_in_c(args, at, row) + column) * (args.format == F32 ? 4 : 2);
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(args.residual) + byte));
 }
 
 // Calls add(lower, i, value) for each of the thread's elements of the residual. `at` is the strip's corner.
@@ -103,13 +104,19 @@ __device__ __forceinline__ void read_residual(const Args& args, Tile at, Add add
 // What `take_strip` must multiply a row by.
 __device__ inline float sum_scale(const Args& args, Terms row) { return args.norm == CLOSES ? 1 : row.scale; }
 
-// Turns what `take_strip` gave into results.
-template <int RUN, class Columns>
+// Turns what `take_strip` gave into results. Those of a gate are the first half.
+template <int RUN, bool CAN_GATE, class Columns>
 __device__ __forceinline__ void finish(const Args& args, Tile at, Strip& sums, const Terms (&rows)[2],
                                        Columns& columns) {
   if (sizeof(T) != 2 || args.norm != CLOSES) {
     FOR_EACH_SUM(lower, i, 1) sums[sum_at(lower, i)] = scaled(sums[sum_at(lower, i)], {}, columns[i]);
-    activate<32>(sums, args.activation);
+    activate<CAN_GATE ? 16 : 32>(sums, args.activation);
+    if (CAN_GATE && args.has_gate) {
+#pragma unroll
+      for (int i = 0; i < 16; i++) sums[i] *= sums[16 + i];
+      return;
+    }
+    if (CAN_GATE) activate<16>(sums + 16, args.activation);
     if (!args.has_residual) return;
     return with_format(args.format, [&](auto* type) {
       const auto add = [&](int lower, int i, float residual) { sums[sum_at(lower, i)] += residual; };
@@ -131,13 +138,14 @@ __device__ __forceinline__ void finish(const Args& args, Tile at, Strip& sums, c
 
 // Stores runs of eight straight from registers.
 __device__ __forceinline__ void store_runs(const Args& args, void* c, Tile at, const float* results) {
+  const uint32_t n = args.n >> args.has_gate, first_column = at.column >> args.has_gate;
   with_format(args.format, [&](auto* type) {
     using Element = std::remove_pointer_t<decltype(type)>;
     FOR_EACH_SUM(lower, first, 8) {
-      const uint32_t row = at.row + strip_row(lower), column = at.column + strip_column<8>(first);
+      const uint32_t row = at.row + strip_row(lower), column = first_column + strip_column<8>(first);
       const uint64_t place = place_in_c(args, at, row) + column;
       const auto own = [&](int i) { return results[sum_at(lower, first + i)]; };
-      if (row >= args.m || column >= args.n) continue;
+      if (row >= args.m || column >= n || (first > 0 && args.has_gate)) continue;
       if constexpr (std::is_same_v<Element, float>) {
         static_cast<float4*>(c)[place / 4] = {own(0), own(1), own(2), own(3)};
         static_cast<float4*>(c)[place / 4 + 1] = {own(4), own(5), own(6), own(7)};

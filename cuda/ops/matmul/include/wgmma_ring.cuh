@@ -1,9 +1,12 @@
 // The main loop of A B^T on Hopper's tensor cores: [batch, m, k] by [batch, n, k]. With AT or BT, that operand is
 // stored [batch, k, m] or [batch, k, n].
 //
-// One block stays on each multiprocessor and walks over tiles of 128 x COLUMNS. One thread keeps a ring
-// of stages full by TMA, and two warpgroups each multiply 64 rows. The blocks of a cluster take tiles
-// one above another, and each loads its share of B for all of them. TMA pads the edges.
+// A block stays on its multiprocessor and walks over tiles of ROWS x COLUMNS. One thread keeps a ring of stages full by
+// TMA, and each warpgroup multiplies 64 rows. The blocks of a cluster take tiles one above another, and each loads its
+// share of B for all of them. TMA pads the edges.
+//
+// A block of 64 rows is for small products, which are bound by latency. It takes half a multiprocessor, so it can start
+// beside the kernel before it, and meanwhile brings its B as far as L2.
 //
 // With B_PASSES_THROUGH, a B that is read only once is the first to leave L2.
 #pragma once
@@ -13,13 +16,13 @@
 #include "../../../include/wgmma.cuh"
 #include "schedule.cuh"
 
-constexpr int CONSUMERS = 2, DEPTH = 128 / sizeof(T);
+constexpr int CONSUMERS = ROWS / SLAB, DEPTH = 128 / sizeof(T);
 constexpr int B_SLABS = COLUMNS / SLAB;
 constexpr int STAGE_BYTES = (CONSUMERS + B_SLABS) * SLAB_BYTES;
-constexpr int RING_BYTES = 192 << 10;
+constexpr int RING_BYTES = CONSUMERS * (96 << 10);
 constexpr int STAGES = RING_BYTES / STAGE_BYTES;
-// The ring, the outgoing slabs, room to align them, and the barriers.
-static_assert(RING_BYTES + 2 * CONSUMERS * SLAB_BYTES + 1024 + 16 * STAGES <= SHARED_BYTES);
+// The ring, the outgoing slabs and the barriers.
+static_assert(RING_BYTES + 2 * CONSUMERS * SLAB_BYTES + 16 * STAGES <= SHARED_BYTES);
 // Sums of e4m3 keep only about 14 bits, so each run of this many steps is promoted to f32. The widest tile has no
 // registers for that, and the planner gives it no longer a k.
 constexpr uint32_t RUN_STEPS = 8;
@@ -46,6 +49,16 @@ __device__ void for_each_tile(const Args& args, Body body) {
   }
 }
 
+// The blocks of a column of tiles share this work. A prefetch is sound whatever an earlier kernel still writes.
+__device__ void prefetch_b(const Args& args) {
+  const Tile tile = tile_at<ROWS, COLUMNS>(args, blockIdx.x);
+  const int batch = args.b_strides[0] ? tile.batch(args) : 0;
+  for (uint32_t k = tile.row / ROWS * DEPTH; k < min(tile.depth(args), 4096u); k += args.m_tiles * DEPTH) {
+#pragma unroll
+    for (int slab = 0; slab < B_SLABS; slab++) tile_prefetch(args.b, tile.first_k(args) + k, tile.column + slab * SLAB, batch);
+  }
+}
+
 __device__ void produce(const Args& args, Shared shared) {
   Ring<STAGES> ring;
   const uint64_t policy = eviction_policy(args.m_tiles == 1);
@@ -54,7 +67,7 @@ __device__ void produce(const Args& args, Shared shared) {
     for (int k = tile.first_k(args); steps > 0; steps--, k += DEPTH, ring.advance()) {
       const uint32_t full = shared.full(ring.stage);
       barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
-      barrier_expect(full, (B_SLABS + (tile.row < args.m) + (tile.row + SLAB < args.m)) * SLAB_BYTES);
+      barrier_expect(full, (B_SLABS + (tile.row < args.m) + (CONSUMERS > 1 && tile.row + SLAB < args.m)) * SLAB_BYTES);
 #pragma unroll
       for (int slab = 0; slab < CONSUMERS; slab++) {
         const int m = tile.row + slab * SLAB;
@@ -126,9 +139,9 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
 // The whole of a kernel, whose warpgroups call consume(shared, consumer).
 template <class Consume>
 __device__ void run_block(const Args& args, Consume consume) {
-  extern __shared__ uint8_t memory[];
   // The swizzle repeats every 1024 bytes of address.
-  const Shared shared{(shared_address(memory) + 1023) & ~1023u};
+  extern __shared__ __align__(1024) uint8_t memory[];
+  const Shared shared{shared_address(memory)};
   admit_next_kernel();
   if (threadIdx.x == 0) {
     prefetch_descriptor(args.a);
@@ -141,16 +154,17 @@ __device__ void run_block(const Args& args, Consume consume) {
   }
   if (CLUSTER > 1) cluster_sync();
   else __syncthreads();
+  if (CONSUMERS == 1 && threadIdx.x < 32 && elect_one()) prefetch_b(args);
   wait_for_earlier_kernels();
 
   // The shuffle tells the compiler that the role is the same across a warp.
   const int role = __shfl_sync(~0u, threadIdx.x / 128, 0);
   const bool is_producer = __shfl_sync(~0u, threadIdx.x / 32, 0) == 4 * CONSUMERS;
   if (role < CONSUMERS) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (CONSUMERS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     consume(shared, role);
   } else {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if constexpr (CONSUMERS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (is_producer && elect_one()) produce(args, shared);
   }
 

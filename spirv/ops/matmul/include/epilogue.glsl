@@ -8,9 +8,9 @@ const float NEGATIVE_ZERO = uintBitsToFloat(0x80000000), NEGATIVE_INFINITY = uin
 
 #define Run mat2x4
 
-Run unpack_run(uvec4 chunk) {
-  return Run(unpack_halves(chunk.x, args.format), unpack_halves(chunk.y, args.format),
-             unpack_halves(chunk.z, args.format), unpack_halves(chunk.w, args.format));
+Run unpack_run(uvec4 chunk, uint format) {
+  return Run(unpack_halves(chunk.x, format), unpack_halves(chunk.y, format),
+             unpack_halves(chunk.z, format), unpack_halves(chunk.w, format));
 }
 
 float load_bias(uint index) {
@@ -24,9 +24,15 @@ void find_column_terms(uint first) {
 #define EACH_COLUMN(terms, value) \
     EACH(8) { const uint column = min(first + i, args.n - 1); terms[i / 4][i % 4] = value; }
   scales = Run(vec4(1), vec4(1)), shifts = Run(vec4(NEGATIVE_ZERO), vec4(NEGATIVE_ZERO));
-  if (args.has_column_scales != 0) EACH_COLUMN(scales, column_scales[args.column_scales_offset + column])
-  if (args.norm == CLOSES) EACH_COLUMN(scales, load_bias(2 * column + 1))
-  if (args.has_bias != 0) EACH_COLUMN(shifts, load_bias(args.norm == NO_NORM ? column : 2 * column))
+  [[dont_flatten]] if (args.norm != NO_NORM) {
+    EACH(8) {
+      const vec2 pair = unpack_halves(bias[args.bias_offset / 2 + min(first + i, args.n - 1)], FORMAT);
+      shifts[i / 4][i % 4] = pair.x, scales[i / 4][i % 4] = args.norm == CLOSES ? pair.y : 1;
+    }
+    return;
+  }
+  [[dont_flatten]] if (args.has_column_scales != 0) EACH_COLUMN(scales, column_scales[args.column_scales_offset + column])
+  [[dont_flatten]] if (args.has_bias != 0) EACH_COLUMN(shifts, load_bias(column))
 }
 
 // A row's scale and shift.
@@ -40,7 +46,7 @@ vec2 find_row_terms(uint wanted) {
     const vec2 moments = vec2(row_terms[at], row_terms[at + 1]);
     total += mix(vec2(0), moments, bvec2(first + i < args.planes));
   }
-  const vec2 means = total / (args.norm == CLOSES ? args.n : args.k);
+  const vec2 means = vec2(args.is_rms != 0 ? 0 : total.x, total.y) / (args.norm == CLOSES ? args.n : args.k);
   return vec2(1, -means.x) * inversesqrt(max(means.y - means.x * means.x, 0) + args.epsilon);
 }
 
@@ -54,31 +60,52 @@ uvec4 fetch_residual(uint place) {
   return residual[args.format == F32 ? 2 * at : at];
 }
 
-void store_results(uint matrix, uint row, uint column, Run run, vec2 terms, uvec4 fetched) {
-  const uint place = place_in_c(matrix, row, column);
-  Run added = unpack_run(fetched);
-  [[dont_flatten]] if (args.norm == CLOSES) {
-    EACH(2) run[i] += (added[i] * terms.x + terms.y) * scales[i] + shifts[i];
-    vec2 moments = vec2(dot(run[0] + run[1], vec4(1)), dot(run[0], run[0]) + dot(run[1], run[1]));
-    if (column >= args.n) moments = vec2(0);
-    EACH(3) moments += subgroupShuffleXor(moments, 1 << i);
-    const uint at = args.summary_offset + 2 * (column / 64 * args.plane_rows + row);
-    if (row < args.m && column % 64 == 0) summary[at] = moments.x, summary[at + 1] = moments.y;
-  } else {
-    EACH(2) run[i] = run[i] * terms.x * scales[i] + shifts[i];
-    [[dont_flatten]] if (args.activation != IDENTITY) EACH(2) run[i] = activate(run[i], args.activation);
-    [[dont_flatten]] if (args.has_residual != 0) {
-      if (args.format == F32) {
-        added = Run(uintBitsToFloat(fetched), uintBitsToFloat(residual[(args.residual_offset + place) / 8 * 2 + 1]));
-      }
-      run += added;
-    }
+// A lane has four runs, whose rows lie four apart. Each branch holds all four, so that their latencies overlap.
+#define EACH_RUN(body) EACH(4) { const uint row = first_row + 4 * i; body; }
+
+void close_runs(uint first_row, uint column, inout Run runs[4], vec2 terms[4], uvec4 fetched[4]) {
+  vec2 moments[4];
+  EACH(4) {
+    const Run added = unpack_run(fetched[i], FORMAT) * terms[i].x + terms[i].y;
+    const Run run = runs[i] += matrixCompMult(added, scales) + shifts;
+    moments[i] = vec2(dot(run[0] + run[1], vec4(1)), dot(run[0], run[0]) + dot(run[1], run[1]));
+    if (column >= args.n) moments[i] = vec2(0);
   }
-  if (row >= args.m || column >= args.n) return;
-  const uint at = (args.c_offset + place) / 8;
-  [[dont_flatten]] if (args.format == F16) c[at] = pack_chunk(run[0], run[1], F16);
-  else if (args.format == BF16) c[at] = pack_chunk(run[0], run[1], BF16);
-  else c[2 * at] = floatBitsToUint(run[0]), c[2 * at + 1] = floatBitsToUint(run[1]);
+  // Two lanes swap the halves that they will not total, so each of a row's eight ends with one of the eight totals.
+  const bvec3 is_upper = notEqual(gl_SubgroupInvocationID & uvec3(1, 2, 4), uvec3(0));
+  const vec4 low = vec4(moments[0], moments[1]), high = vec4(moments[2], moments[3]);
+  const vec4 four = (is_upper.z ? high : low) + subgroupShuffleXor(is_upper.z ? low : high, 4);
+  const vec2 two = (is_upper.y ? four.zw : four.xy) + subgroupShuffleXor(is_upper.y ? four.xy : four.zw, 2);
+  const float total = (is_upper.x ? two.y : two.x) + subgroupShuffleXor(is_upper.x ? two.x : two.y, 1);
+  const uint row = first_row + gl_SubgroupInvocationID % 8 / 2 * 4;
+  if (row < args.m) summary[args.summary_offset + 2 * (column / 64 * args.plane_rows + row) + uint(is_upper.x)] = total;
+}
+
+void finish_runs(uint matrix, uint first_row, uint column, inout Run runs[4], vec2 terms[4], uvec4 fetched[4]) {
+  EACH(4) runs[i] = matrixCompMult(runs[i] * terms[i].x, scales) + shifts;
+  // With a gate, four lanes hold a row's gates, and the next four their values.
+  const uint activation = args.has_gate == 0 || column % 64 < 32 ? args.activation : IDENTITY;
+#define ACTIVATE(value) EACH(8) { const vec4 x = runs[i / 2][i % 2]; runs[i / 2][i % 2] = value; }
+  [[dont_flatten]] if (activation == QUICK_GELU) ACTIVATE(quick_gelu(x))
+  else [[dont_flatten]] if (activation >= GELU) ACTIVATE(swish(x, activation))
+  else [[dont_flatten]] if (activation != IDENTITY) ACTIVATE(saturating(x, activation))
+  [[dont_flatten]] if (args.has_gate != 0) EACH(8) runs[i / 2][i % 2] *= subgroupShuffleXor(runs[i / 2][i % 2], 4);
+  [[dont_flatten]] if (args.has_residual == 0) return;
+  [[dont_flatten]] if (args.format != F32) {
+    EACH(4) runs[i] += unpack_run(fetched[i], args.format);
+  } else {
+    EACH_RUN(runs[i] += Run(uintBitsToFloat(fetched[i]),
+                            uintBitsToFloat(residual[(args.residual_offset + place_in_c(matrix, row, column)) / 8 * 2 + 1])))
+  }
+}
+
+void store_runs(uint matrix, uint first_row, uint column, Run runs[4]) {
+  if (column >= args.n || (args.has_gate != 0 && column % 64 >= 32)) return;
+  const uint start = args.c_offset + matrix * args.c_batch + column - args.has_gate * (column / 64 * 32);
+#define STORE(body) EACH_RUN(const uint at = (start + row * args.c_stride) / 8; if (row < args.m) body)
+  [[dont_flatten]] if (args.format == F16) STORE(c[at] = pack_chunk(runs[i][0], runs[i][1], F16))
+  else if (args.format == BF16) STORE(c[at] = pack_chunk(runs[i][0], runs[i][1], BF16))
+  else STORE((c[2 * at] = floatBitsToUint(runs[i][0]), c[2 * at + 1] = floatBitsToUint(runs[i][1])))
 }
 
 // It passes over a score that is NaN, which GLSL's max need not.
