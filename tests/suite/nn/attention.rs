@@ -144,10 +144,15 @@ fn a_long_sequence_matches_the_host(target: &Target) -> Outcome {
 /// Blocks take several tiles together, and on Hopper several tasks in turn. Sequences end anywhere in a tile.
 fn a_large_batch_matches_the_host(target: &Target) -> Outcome {
     fn check<T: Number>(stream: &Stream, rng: &mut Rng) -> Outcome {
-        let windows = [Mask::Window { before: 64, after: 64 }, Mask::Window { before: 200, after: 0 }];
-        for (size, mask) in [32, 64, 128, 256].into_iter().zip([Mask::Full, windows[0], Mask::Causal, windows[1]]) {
-            let lengths = (0..40).map(|i| if i % 4 == 0 { 64 * rng.usize(..7) } else { rng.usize(..450) }).collect();
-            Case { lengths, heads: 10, key_values: 2, size, mask }.check::<T>(stream, rng, 53)?;
+        let windows = [Mask::Window { before: 64, after: 64 }, Mask::Window { before: 400, after: 0 }];
+        for size in [32, 64, 128, 256] {
+            for (count, mask) in
+                [(3, Mask::Full), (3, windows[0]), (12, Mask::Causal), (12, windows[1]), (12, windows[0])]
+            {
+                let length = |i: usize| [rng.usize(1..130), 64 * rng.usize(9..13), rng.usize(600..800)][i % 3];
+                Case { lengths: (0..count).map(length).collect(), heads: 10, key_values: 2, size, mask }
+                    .check::<T>(stream, rng, 131)?;
+            }
         }
         Ok(())
     }
@@ -160,7 +165,7 @@ fn a_large_batch_matches_the_host(target: &Target) -> Outcome {
 /// A weight of zero would not cancel a NaN.
 fn a_neighbour_that_overflows_changes_nothing(target: &Target) -> Outcome {
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(193));
-    for (size, len) in [(32, 5), (64, 70), (128, 131), (256, 100)] {
+    for (size, len) in [(32, 5), (32, 710), (64, 170), (128, 131), (256, 110)] {
         let case = Case { lengths: vec![3, len, 90], heads: 1, key_values: 1, size, mask: Mask::Full };
         let (mut qkv, packed) = (case.random::<f16>(rng), Packed::new(stream, &case.lengths)?);
         let middle = |qkv: &Array<f16>| {

@@ -142,10 +142,16 @@ fn each_candidate_gates_after_a_norm(target: &Target) -> Outcome {
             let layer = Linear::new(stream, &weight.upload(stream)?, Some(&bias.upload(stream)?))?;
             let layer =
                 bytes.into_iter().try_fold(layer, |it, bytes| it.quantize(stream, bytes))?.normalizing(norm.clone());
-            for (layer, wanted) in [(layer.clone().gated(stream, activation)?, gated), (layer, sums)] {
+            let residual = Array::<T>::random(rng, &[m, 2 * gates]);
+            let added = Vec::from_iter(sums.iter().zip(&residual.values).map(|(sum, it)| sum + it.real()));
+            let (with_gate, residual) = (layer.clone().gated(stream, activation)?, residual.upload(stream)?);
+            for (layer, residual, wanted) in
+                [(&with_gate, None, gated), (&layer, None, sums), (&layer, Some(&residual), added)]
+            {
+                let run = || residual.map_or_else(|| layer.run(stream, input), |it| layer.add_to(stream, input, it));
                 let mut served = 0;
                 for name in tuning::candidates() {
-                    let (got, true) = tuning::force(name, || layer.run(stream, input)) else { continue };
+                    let (got, true) = tuning::force(name, run) else { continue };
                     let got = reals(&read(stream, &got?)?);
                     assert_eq!(got.len(), wanted.len());
                     for (got, wanted) in got.chunks(gates).zip(wanted.chunks(gates)) {
