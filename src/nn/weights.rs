@@ -153,7 +153,8 @@ impl Weights {
             other => return Err(self.folder.unsupported(&self.name, format!("{name} as {other}"))),
         };
         let len = crate::runtime::layout::element_count(shape)?;
-        let bytes = &self.files[*file][start + info.data_offsets.0 + first * stored.size()..][..len * stored.size()];
+        let (map, offset) = (&self.files[*file], start + info.data_offsets.0 + first * stored.size());
+        let bytes = &map[offset..][..len * stored.size()];
         let uploaded = if stored == DType::F64 {
             // Many devices have no `f64`.
             let narrow = bytes.as_chunks().0.iter().map(|item| f64::from_le_bytes(*item) as f32);
@@ -162,6 +163,10 @@ impl Weights {
             // As bytes, because a file need not align its elements.
             stream.upload(bytes, [bytes.len()])?.into_untyped().view_as(stored, Layout::contiguous(shape))
         };
+        // Pages that have been read would count against the process until the whole model is loaded.
+        #[cfg(unix)]
+        // SAFETY: the map is shared and only read, so a page that is dropped comes back the same.
+        let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, bytes.len()) };
         ops::cast(stream, &uploaded, dtype)
     }
 }

@@ -98,9 +98,10 @@ fn modernbert(target: &Target) -> Outcome {
     published(target, "modernbert", DType::F16, 3, TOLERANCE)
 }
 
-/// SmolLM2 has Llama's architecture.
+/// SmolLM2 has Llama's architecture, and a few activations in the tens of thousands.
 fn llama(target: &Target) -> Outcome {
-    published(target, "llama", DType::F32, 1, 0.002)
+    let types = [(DType::F32, 0.002), (DType::F16, TOLERANCE), (DType::BF16, 0.05)];
+    types.into_iter().try_for_each(|(dtype, tolerance)| published(target, "llama", dtype, 1, tolerance))
 }
 
 /// The example's model, on an image that follows a formula.
