@@ -2,8 +2,8 @@
 //
 // A block takes one head of STRIPS neighbouring tiles of queries, and each warp STRIPS strips of 16. Keys and values
 // pass through shared memory KEYS at a time, and an online softmax keeps up with them, so scores never leave the
-// registers. Keys that the mask hides from the whole block are never read. Bound by memory for short sequences. For long
-// ones it is bound by shared memory, which a second strip relieves.
+// registers. Keys that the mask hides from the whole block are never read. Bound by memory for short sequences. For
+// long ones it is bound by shared memory, which a second strip relieves.
 //
 //@ args qkv: &[T], tiles: &[u32], bias: &[f32], y: &mut [T]
 //@ args count: u32, heads: u32, kv_heads: u32, before: i32, after: i32, scale: f32, has_bias: u32
@@ -23,7 +23,11 @@
 
 // One chunk of padding a row clears the bank conflicts.
 constexpr int CHUNKS = SIZE / 8, PITCH = CHUNKS + 1;
-constexpr int BLOCKS_AT_ONCE = STRIPS > 1 ? (SIZE == 32 ? 3 : 2) : SIZE == 32 ? 6 : SIZE == 64 ? 4 : SIZE == 128 ? 3 : 1;
+constexpr int BLOCKS_AT_ONCE = STRIPS > 1    ? (SIZE == 32 ? 3 : 2)
+                               : SIZE == 32  ? 6
+                               : SIZE == 64  ? 4
+                               : SIZE == 128 ? 3
+                                             : 1;
 
 struct Shared {
   uint4 queries[STRIPS * QUERIES][PITCH], keys[2][KEYS][PITCH], values[2][KEYS][PITCH];
@@ -128,7 +132,9 @@ __device__ __forceinline__ void attend(const Args& args, Shared* shared, Span te
     add_values(sums, weights, shared->values[stage]);
   }
 #pragma unroll
-  for (int i = 0; i < STRIPS && first_query < len; i++) softmax[i].store(args, sums[i], text, head, first_query + 16 * i);
+  for (int i = 0; i < STRIPS && first_query < len; i++) {
+    softmax[i].store(args, sums[i], text, head, first_query + 16 * i);
+  }
 }
 
 // A graph's table of tiles ends in empty ones, so it gets fewer blocks than tasks.

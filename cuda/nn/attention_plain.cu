@@ -57,7 +57,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
 #pragma unroll
       for (int i = 0; i < OWN_QUADS; i++) {
         const float4 key = keys[first % KEYS + j][quad_at(i)];
-        scores[j] = fmaf(query[i].x, key.x, fmaf(query[i].y, key.y, fmaf(query[i].z, key.z, fmaf(query[i].w, key.w, scores[j]))));
+        scores[j] = fmaf(query[i].x, key.x,
+                         fmaf(query[i].y, key.y, fmaf(query[i].z, key.z, fmaf(query[i].w, key.w, scores[j]))));
       }
       scores[j] = across_lanes(scores[j], TEAM, nullptr, [](float a, float b) { return a + b; });
       const float bias = args.has_bias ? distance_bias(args, head, own, first + j) : 0;
@@ -73,7 +74,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
 #pragma unroll
       for (int i = 0; i < OWN_QUADS; i++) {
         const float4 value = values[first % KEYS + j][quad_at(i)], sum = sums[i];
-        sums[i] = {fmaf(weight, value.x, sum.x * kept), fmaf(weight, value.y, sum.y * kept), fmaf(weight, value.z, sum.z * kept), fmaf(weight, value.w, sum.w * kept)};
+        sums[i] = {fmaf(weight, value.x, sum.x * kept), fmaf(weight, value.y, sum.y * kept),
+                   fmaf(weight, value.z, sum.z * kept), fmaf(weight, value.w, sum.w * kept)};
       }
     }
   }

@@ -2,9 +2,9 @@
 //
 // A block stays on each multiprocessor. Its tasks are each one head of CONSUMERS neighbouring tiles of queries, a tile
 // to a warpgroup. One thread brings their queries, keys and values by TMA. A warpgroup multiplies a step's keys and
-// the step before's values together, and finds the softmax while the second product runs. Three warpgroups take turns to
-// start theirs, so that one's softmax also hides behind another's products. Bound by the tensor cores for wide heads,
-// and by the exponentials for narrow ones.
+// the step before's values together, and finds the softmax while the second product runs. Three warpgroups take turns
+// to start theirs, so that one's softmax also hides behind another's products. Bound by the tensor cores for wide
+// heads, and by the exponentials for narrow ones.
 //
 //@ args qkv: &Tiles<T>, tiles: &[u32], y: &mut [T]
 //@ args count: u32, heads: u32, kv_heads: u32, before: i32, after: i32, scale: f32
@@ -109,7 +109,8 @@ __device__ void produce(const Args& args) {
     };
     shared->of_tasks.await_vacancy(slot);
     shared->tasks[slot.stage] = task;
-    load(shared->queries[slot.stage][0], CONSUMERS, ACROSS, 1, columns.query, text.from, shared->of_tasks.full(slot.stage));
+    load(shared->queries[slot.stage][0], CONSUMERS, ACROSS, 1, columns.query, text.from,
+         shared->of_tasks.full(slot.stage));
     slot.advance();
     const KeyRange seen = keys_of(args, text, CONSUMERS * QUERIES);
 #pragma unroll 1
@@ -147,7 +148,8 @@ struct Consumer {
   }
 
   __device__ __forceinline__ void begin_scores(float (&scores)[KEYS / 2], int slot, int stage) const {
-    const uint64_t queries = describe<false>(shared->queries[slot][index]), keys = describe<false>(shared->stages[stage]);
+    const uint64_t queries = describe<false>(shared->queries[slot][index]),
+                   keys = describe<false>(shared->stages[stage]);
     wgmma_begin();
 #pragma unroll
     for (int i = 0; i < SIZE / 16; i++) {

@@ -1,7 +1,8 @@
 // Rotary position embedding (RoPE) of each query and key head, in place, after an optional RMS norm of the head.
 //
-// Element i pairs with i + half. Eight lanes take a head, four pairs in each of ROUNDS. A row of `table` holds a position's
-// cosines and then its sines, and `weights` the norm's scales for queries and then for keys. Bound by memory.
+// Element i pairs with i + half. Eight lanes take a head, four pairs in each of ROUNDS. A row of `table` holds a
+// position's cosines and then its sines, and `weights` the norm's scales for queries and then for keys. Bound by
+// memory.
 //
 //@ args qkv: &mut [[T; 4]], positions: &[u32], table: &[[f32; 4]], weights: &[[f32; 4]]
 //@ args count: u32, heads: u32, kv_heads: u32, size: u32, half_len: u32, has_norm: u32, epsilon: f32
@@ -56,7 +57,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   for_each_quad([&](Quad low, Quad high, uint32_t i) {
     const auto cosines = load_packet<4>(angles + 4 * i), sines = load_packet<4>(angles + 4 * (quads + i));
     Packet<float, 4> low_weights{{1, 1, 1, 1}}, high_weights = low_weights;
-    if (args.has_norm) low_weights = load_packet<4>(weights + 4 * i), high_weights = load_packet<4>(weights + 4 * (quads + i));
+    if (args.has_norm) {
+      low_weights = load_packet<4>(weights + 4 * i), high_weights = load_packet<4>(weights + 4 * (quads + i));
+    }
 #pragma unroll
     for (int j = 0; j < 4; j++) {
       const float x = float(low.items[j]) * scale * low_weights.items[j];

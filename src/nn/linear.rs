@@ -9,7 +9,8 @@ use crate::ops::quantize::quantize_as;
 use crate::ops::{self, Activation, Epilogue};
 use crate::runtime::{Stream, Tensor};
 
-/// `x Wᵀ + bias`, perhaps after a norm, and then an activation or a gate. It never changes, and clones share its weights.
+/// `x Wᵀ + bias`, perhaps after a norm, and then an activation or a gate. It never changes, and clones share its
+/// weights.
 ///
 /// ```
 /// # use warpline::{Engine, nn::Linear, ops::Activation};

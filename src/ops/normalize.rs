@@ -147,7 +147,8 @@ fn suits_one_kernel(device: &Capabilities, x: &Tensor) -> bool {
     x.is_empty() || (x.dtype() != DType::F64 && len <= longest && is_spread)
 }
 
-/// With no norm it is the softmax. The result is `dtype` where the kernel can round to that, and else has the type of `x`.
+/// With no norm it is the softmax. The result is `dtype` where the kernel can round to that, and else has the
+/// type of `x`.
 fn normalize_rows(stream: &Stream, x: &Tensor, norm: Option<RowNorm<'_>>, dtype: DType) -> Result<Tensor> {
     let affine = norm.map(|norm| [norm.weight, norm.bias.unwrap_or(norm.weight)]);
     let (norm, epsilon) = norm.map_or((0, 0.0), |norm| (norm.code(), norm.epsilon as f32));

@@ -16,7 +16,8 @@ __device__ inline float power_of_two(float x) {
 
 // Sets the scores of the keys that a query does not see to -infinity.
 template <int COUNT>
-__device__ __forceinline__ void mask(const Args& args, float (&scores)[COUNT], int first_query, int first_key, int len) {
+__device__ __forceinline__ void mask(const Args& args, float (&scores)[COUNT], int first_query, int first_key,
+                                     int len) {
   const int query = first_query + threadIdx.x % 32 / 4, key = first_key + threadIdx.x % 4 * 2;
   if (first_key + 2 * COUNT - 1 > min(first_query + args.after, len - 1)) {
     const int last[2] = {min(query + args.after, len - 1) - key, min(query + 8 + args.after, len - 1) - key};

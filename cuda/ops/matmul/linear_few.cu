@@ -31,7 +31,9 @@ __device__ inline uint32_t column_at(uint32_t tile, uint32_t i) {
 }
 
 // Two chunks interleave, so that the first asks L2 for whole cache lines.
-__device__ inline uint32_t first_k(uint32_t chunk) { return (chunk / 2 * WARPS + threadIdx.x / 32) * 64 + chunk % 2 * 8; }
+__device__ inline uint32_t first_k(uint32_t chunk) {
+  return (chunk / 2 * WARPS + threadIdx.x / 32) * 64 + chunk % 2 * 8;
+}
 
 __device__ inline uint4 load_chunk(const Args& args, const T* matrix, uint32_t row, uint32_t rows, uint32_t chunk) {
   const uint32_t k = first_k(chunk) + threadIdx.x % 4 * 16;
@@ -94,14 +96,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, KIND == CLOSE ? 1 : 2) KER
   const uint32_t own_row = threadIdx.x / HALF % ROWS, own_column = threadIdx.x % HALF;
   const auto column = [&](int side) { return column_at(tile, own_column + side * HALF); };
   uint32_t terms[2];
-  for (int side = 0; side < 2; side++) terms[side] = reinterpret_cast<const uint32_t*>(args.columns)[min(column(side), args.n - 1)];
+  for (int side = 0; side < 2; side++) {
+    terms[side] = reinterpret_cast<const uint32_t*>(args.columns)[min(column(side), args.n - 1)];
+  }
   wait_for_earlier_kernels();
 
 #pragma unroll 1
   for (uint32_t stage = 0; first_row < end_row; first_row += ROWS, stage ^= 1) {
     const uint32_t row = min(first_row + own_row, args.m - 1);
     T residuals[2] = {};
-    for (int side = 0; side < 2 && KIND == CLOSE; side++) residuals[side] = args.residual[row * args.n + min(column(side), args.n - 1)];
+    for (int side = 0; side < 2 && KIND == CLOSE; side++) {
+      residuals[side] = args.residual[row * args.n + min(column(side), args.n - 1)];
+    }
     float2 total = KIND == CLOSE && args.is_raw ? reinterpret_cast<const float2*>(args.moments)[row] : float2{};
     Share share;
 #pragma unroll 1
@@ -109,7 +115,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, KIND == CLOSE ? 1 : 2) KER
       if (args.k > HELD * WARPS * 32) load_weights(first);
       uint4 x[HELD][2];
 #pragma unroll
-      for (int i = 0; i < 2 * HELD; i++) x[i / 2][i % 2] = load_chunk(args, args.x, first_row + i % 2 * 8 + line, args.m, first + i / 2);
+      for (int i = 0; i < 2 * HELD; i++) {
+        x[i / 2][i % 2] = load_chunk(args, args.x, first_row + i % 2 * 8 + line, args.m, first + i / 2);
+      }
 #pragma unroll
       for (int i = 0; i < HELD; i++) {
         if (first_k(first + i) >= args.k) break;
@@ -128,12 +136,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, KIND == CLOSE ? 1 : 2) KER
       if (KIND != CLOSE) total = add(total, staged.moments[warp][own_row]);
     }
     if (KIND != CLOSE && column(0) == 0) reinterpret_cast<float2*>(args.moments)[row] = total;
-    const Terms standard = args.is_raw ? standardiser(total, KIND == CLOSE ? args.n : args.k, args.epsilon, args.is_rms) : Terms{};
+    const Terms standard =
+        args.is_raw ? standardiser(total, KIND == CLOSE ? args.n : args.k, args.epsilon, args.is_rms) : Terms{};
     for (int side = 0; side < 2; side++) {
       const float2 own = unpack_halves<T>(terms[side]);
       results[side] = finish(results[side], standard, own.x, float(residuals[side]), own.y);
       if (KIND != GATE && column(side) < args.n) args.y[row * args.n + column(side)] = T(results[side]);
     }
-    if (KIND == GATE) args.y[row * (args.n / 2) + tile * HALF + own_column] = T(Swish(args.activation)(results[0]) * results[1]);
+    if (KIND == GATE) {
+      args.y[row * (args.n / 2) + tile * HALF + own_column] = T(Swish(args.activation)(results[0]) * results[1]);
+    }
   }
 }

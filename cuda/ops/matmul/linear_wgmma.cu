@@ -32,7 +32,8 @@ constexpr int DEPTH = 128 / sizeof(T);
 constexpr int CLUSTER = 2, DOWN = 2, ACROSS = 3, SLABS = DOWN * ACROSS, ROWS = DOWN * SLAB, COLUMNS = ACROSS * SLAB;
 // One row of slabs can be on its way out.
 constexpr int SLOTS = ACROSS;
-constexpr int STAGES = RESIDENT ? 3 : 5, STAGE_BYTES = (RESIDENT ? DOWN : DOWN + ACROSS) * SLAB_BYTES, OPERAND_BYTES = 25 * SLAB_BYTES;
+constexpr int STAGES = RESIDENT ? 3 : 5, STAGE_BYTES = (RESIDENT ? DOWN : DOWN + ACROSS) * SLAB_BYTES,
+              OPERAND_BYTES = 25 * SLAB_BYTES;
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = 3;
 
@@ -48,12 +49,16 @@ static_assert(OPERAND_BYTES + SLOTS * SLAB_BYTES + 2 * sizeof(ColumnTerms) + 16 
 struct Shared {
   uint32_t base;
   __device__ uint32_t operand(int stage, int slab) const { return base + stage * STAGE_BYTES + slab * SLAB_BYTES; }
-  __device__ uint32_t weights(int stage, int step) const { return RESIDENT ? operand(STAGES, step * ACROSS) : operand(stage, DOWN); }
+  __device__ uint32_t weights(int stage, int step) const {
+    return RESIDENT ? operand(STAGES, step * ACROSS) : operand(stage, DOWN);
+  }
   __device__ uint32_t slot(int slab) const { return base + OPERAND_BYTES + slab % SLOTS * SLAB_BYTES; }
   __device__ ColumnTerms& columns(int consumer) const {
     return static_cast<ColumnTerms*>(__cvta_shared_to_generic(slot(0) + SLOTS * SLAB_BYTES))[consumer];
   }
-  __device__ uint32_t full(int stage) const { return slot(0) + SLOTS * SLAB_BYTES + 2 * sizeof(ColumnTerms) + 8 * stage; }
+  __device__ uint32_t full(int stage) const {
+    return slot(0) + SLOTS * SLAB_BYTES + 2 * sizeof(ColumnTerms) + 8 * stage;
+  }
   __device__ uint32_t empty(int stage) const { return full(STAGES + stage); }
   // Each warpgroup has its own, so that neither can mistake the other's phase.
   __device__ uint32_t offered(int consumer, int slab) const { return empty(STAGES + consumer * SLABS + slab); }
@@ -83,12 +88,18 @@ __device__ void produce(const Args& args, Shared shared) {
       barrier_expect(full, (loads_weights ? DOWN + ACROSS : DOWN) * SLAB_BYTES);
       if (RESIDENT) {
         tile_load<CLUSTER>(shared.operand(ring.stage, rank), args.a, step * DEPTH, tile.row + rank * SLAB, 0, full);
-        for (int slab = 0; slab < ACROSS && loads_weights; slab++) tile_load(weights + slab * SLAB_BYTES, args.b, step * DEPTH, tile.column + slab * SLAB, 0, full);
+        for (int slab = 0; slab < ACROSS && loads_weights; slab++) {
+          tile_load(weights + slab * SLAB_BYTES, args.b, step * DEPTH, tile.column + slab * SLAB, 0, full);
+        }
         // The ring is too short to hide a miss in L2.
-        if (tile.column < CLUSTER * COLUMNS && i + 1 < count) tile_prefetch(args.a, step * DEPTH, own_tile(args, i + 1).row + rank * SLAB, 0);
+        if (tile.column < CLUSTER * COLUMNS && i + 1 < count) {
+          tile_prefetch(args.a, step * DEPTH, own_tile(args, i + 1).row + rank * SLAB, 0);
+        }
       } else {
 #pragma unroll
-        for (int slab = 0; slab < DOWN; slab++) tile_load(shared.operand(ring.stage, slab), args.a, step * DEPTH, tile.row + slab * SLAB, 0, full);
+        for (int slab = 0; slab < DOWN; slab++) {
+          tile_load(shared.operand(ring.stage, slab), args.a, step * DEPTH, tile.row + slab * SLAB, 0, full);
+        }
         for (int slab = (rank + step) % CLUSTER; slab < ACROSS; slab += CLUSTER) {
           tile_load<CLUSTER>(weights + slab * SLAB_BYTES, args.b, step * DEPTH, tile.column + slab * SLAB, 0, full);
         }
@@ -116,7 +127,8 @@ __device__ void carry(const Args& args, Shared shared, int across) {
 
 // Four lanes share four rows, and each fetches the moments of one.
 __device__ uint32_t fetched_row(Tile tile) {
-  return tile.row + threadIdx.x % 4 / 2 * SLAB + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 2 * 8 + threadIdx.x % 32 / 4;
+  return tile.row + threadIdx.x % 4 / 2 * SLAB + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 2 * 8 +
+         threadIdx.x % 32 / 4;
 }
 
 // What finishing a tile needs. It is asked for before the multiplication and first used after it,
@@ -158,7 +170,8 @@ struct Fetched {
 
 using Sums = std::conditional_t<std::is_same_v<T, int8_t>, int32_t, float>[COLUMNS / 2];
 
-// A thread holds pairs of columns, eight apart, of two rows. This finishes the `j`th pair of the row that `lower` names.
+// A thread holds pairs of columns, eight apart, of two rows. This finishes the `j`th pair of the row that `lower`
+// names.
 struct Finisher {
   const ColumnTerms& columns;
   const Sums& sums;
@@ -197,7 +210,8 @@ __device__ __forceinline__ void gate_rows(const Args& args, Tile at, const Finis
 }
 
 // Finishes 64 rows. For CLOSE it gives the moments of the one that the thread fetched for.
-__device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint32_t parity, int down, const Finisher& finished) {
+__device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint32_t parity, int down,
+                                              const Finisher& finished) {
   const int lane = threadIdx.x % 32, line = threadIdx.x % 128 / 32 * 16 + lane % 16;
   const uint32_t first_place = shared.slot(0) + line * 128 + (lane / 16 ^ line % 8) * 16;
   // Each row's sum and sum of squares.
@@ -226,7 +240,9 @@ __device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint3
     if (lane == 0) barrier_arrive(shared.written(consumer, slab));
   }
   if (KIND != CLOSE) return {};
-  const auto from_lane = [](float2 value, int distance) { return float2{__shfl_xor_sync(~0u, value.x, distance), __shfl_xor_sync(~0u, value.y, distance)}; };
+  const auto from_lane = [](float2 value, int distance) {
+    return float2{__shfl_xor_sync(~0u, value.x, distance), __shfl_xor_sync(~0u, value.y, distance)};
+  };
   const float2 upper{moments[0], moments[1]}, lower{moments[2], moments[3]};
   const float2 own = add(lane % 2 ? lower : upper, from_lane(lane % 2 ? upper : lower, 1));
   return add(own, from_lane(own, 2));
@@ -256,7 +272,8 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       for (int j = 0; j < SLAB / 16; j++) {
 #pragma unroll
         for (int down = 0; down < DOWN; down++) {
-          wgmma<T, false, false>(sums[down], describe_operand<false>(shared.operand(ring.stage, down), j), describe_operand<false>(shared.weights(ring.stage, step), j), step > 0 || j > 0);
+          wgmma<T, false, false>(sums[down], describe_operand<false>(shared.operand(ring.stage, down), j),
+                                 describe_operand<false>(shared.weights(ring.stage, step), j), step > 0 || j > 0);
         }
       }
       wgmma_commit();
@@ -281,21 +298,25 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
       } else {
         const float2 moments = finish_rows(shared, consumer, i / 2 % 2, down, finished);
         if (KIND == CLOSE && !HAS_BYTES && args.norm == CLOSES && thread % 4 / 2 == down) {
-          reinterpret_cast<float2*>(args.summary)[tile.column / COLUMNS * args.plane_rows + fetched_row(tile)] = moments;
+          reinterpret_cast<float2*>(args.summary)[tile.column / COLUMNS * args.plane_rows + fetched_row(tile)] =
+              moments;
         }
       }
     }
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1) KERNEL(const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
+KERNEL(const __grid_constant__ Args args) {
   // The swizzle repeats every 1024 bytes of address.
   extern __shared__ __align__(1024) uint8_t memory[];
   const Shared shared{shared_address(memory)};
   admit_next_kernel();
   if (threadIdx.x == 0) prefetch_descriptor(args.a), prefetch_descriptor(args.b), prefetch_descriptor(args.c);
   if (threadIdx.x < STAGES) barrier_init(shared.full(threadIdx.x), 1), barrier_init(shared.empty(threadIdx.x), CLUSTER);
-  if (threadIdx.x < 2 * SLABS) barrier_init(shared.offered(0, threadIdx.x), 1), barrier_init(shared.written(0, threadIdx.x), 4);
+  if (threadIdx.x < 2 * SLABS) {
+    barrier_init(shared.offered(0, threadIdx.x), 1), barrier_init(shared.written(0, threadIdx.x), 4);
+  }
   fence_for_async_units();
   cluster_sync();
   wait_for_earlier_kernels();

@@ -94,7 +94,9 @@ struct alignas(16) StagedTerms {
   __device__ Terms operator[](int i) const { return columns[strip_column<8>(i)]; }
 };
 
-__device__ inline bool has_steps(const Args& args) { return has_terms(args) || args.has_residual || args.activation != IDENTITY; }
+__device__ inline bool has_steps(const Args& args) {
+  return has_terms(args) || args.has_residual || args.activation != IDENTITY;
+}
 
 // Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time. With BT
 // there are no registers for that.

@@ -20,7 +20,8 @@ enum Metric : uint32_t { DOT, COSINE, L2 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   admit_next_kernel(), wait_for_earlier_kernels();
-  const uint32_t i = (uint64_t(blockIdx.x) * THREADS + threadIdx.x) >> (__ffs(args.lanes) - 1), lane = threadIdx.x & (args.lanes - 1);
+  const uint32_t i = (uint64_t(blockIdx.x) * THREADS + threadIdx.x) >> (__ffs(args.lanes) - 1),
+                 lane = threadIdx.x & (args.lanes - 1);
   const uint32_t query = i / args.columns;
   uint32_t row = i - query * args.columns;
   bool is_ours = i < args.total;
@@ -32,9 +33,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const bool is_live = is_ours && row < args.rows && (!args.has_live || args.live[row]);
 
   const auto run = [&](auto body) {
-    for_each_pair(args.queries + query * args.query_stride, args.data + row * args.data_stride, lane * WIDTH, args.lanes * WIDTH, is_live ? args.len : 0, body);
+    for_each_pair(args.queries + query * args.query_stride, args.data + row * args.data_stride, lane * WIDTH,
+                  args.lanes * WIDTH, is_live ? args.len : 0, body);
   };
-  const auto total = [&](float part) { return across_lanes(part, min(args.lanes, 32u), nullptr, [](float a, float b) { return a + b; }); };
+  const auto total = [&](float part) {
+    return across_lanes(part, min(args.lanes, 32u), nullptr, [](float a, float b) { return a + b; });
+  };
   const auto inverse_root = [](float square) { return square == 0 ? 0 : rsqrtf(square); };
   float score = 0, of_query = 0, of_row = 0;
   if (args.terms) {

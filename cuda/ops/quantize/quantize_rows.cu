@@ -74,7 +74,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) KERNEL(const Args args)
     return across_lanes(total, args.lanes, partials, [](float a, float b) { return a + b; }) / args.len;
   };
   if (args.norm == LAYER) centre = mean(sums[0], [](float x) { return x; });
-  if (args.norm != NO_NORM) gain = rsqrtf(mean(sums[1], [&](float x) { return (x - centre) * (x - centre); }) + args.epsilon);
+  if (args.norm != NO_NORM) {
+    gain = rsqrtf(mean(sums[1], [&](float x) { return (x - centre) * (x - centre); }) + args.epsilon);
+  }
 
   const auto quantize = [&](uint32_t norm) {
     uint32_t top = 0;

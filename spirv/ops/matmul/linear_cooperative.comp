@@ -47,13 +47,16 @@ vec2 moments_of(uvec4 chunk) {
 }
 
 // A gated tile is eight gates and their values.
-uint column_at(uint tile, uint i) { return KIND == GATE ? tile / 4 * 64 + tile % 4 * 8 + i / 8 * 32 + i % 8 : tile * SIDE + i; }
+uint column_at(uint tile, uint i) {
+  return KIND == GATE ? tile / 4 * 64 + tile % 4 * 8 + i / 8 * 32 + i % 8 : tile * SIDE + i;
+}
 
 void main() {
   const uint block = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x, tiles = (args.n + SIDE - 1) / SIDE;
   const uint first_row = block / tiles * SIDE, tile = block % tiles, lane = gl_SubgroupInvocationID;
   if (first_row >= args.m) return;
-  const uint row = min(first_row + gl_SubgroupID, args.m - 1), column = min(column_at(tile, lane % PAIRS * 2), args.n - 2);
+  const uint row = min(first_row + gl_SubgroupID, args.m - 1);
+  const uint column = min(column_at(tile, lane % PAIRS * 2), args.n - 2);
   const uvec2 own = columns[args.columns_offset / 4 + column / 2];
   const uint added = KIND == CLOSE ? residual[(args.residual_offset + row * args.n + column) / 2] : 0;
   vec2 total = KIND == CLOSE ? moments[args.moments_offset / 2 + row] : vec2(0);

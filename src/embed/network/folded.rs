@@ -203,9 +203,10 @@ impl Folded {
                     kind: self.kind as usize,
                     $($fields)*
                 };
+                let grid = Grid::blocks(sizes[0].div_ceil($strips * FEW_ROWS) * sizes[1].div_ceil($across));
                 // SAFETY: the kernel checks rows, columns and k, which are whole packets, and a gate has whole runs. No
                 // kernel writes the weights and columns, which it may read ahead of its turn.
-                unsafe { kernel.launch(stream, Grid::blocks(sizes[0].div_ceil($strips * FEW_ROWS) * sizes[1].div_ceil($across))) }
+                unsafe { kernel.launch(stream, grid) }
             }};
         }
         let has_room =

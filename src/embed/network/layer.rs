@@ -80,7 +80,7 @@ pub fn cast_norm(stream: &Stream, norm: &Norm, dtype: DType) -> Result<Norm> {
 }
 
 impl Layer {
-    /// `bytes` is the 8-bit type of its weights, if they are quantised, and `residual` the type of the rows between layers.
+    /// `bytes` is the 8-bit type of its weights, if they are quantised. `residual` is the residual stream's.
     pub fn new(
         loader: Loader<'_>,
         sublayers: [SublayerWeights<Affine>; 2],

@@ -4,7 +4,8 @@
 //
 // C, the bias and the residual have one `format`. The residual has C's strides, and both have rows of whole runs.
 //
-// With a gate, the last 32 of each 64 columns skip the activation and multiply the first 32. C then has half the columns.
+// With a gate, the last 32 of each 64 columns skip the activation and multiply the first 32. C then has half the
+// columns.
 //
 // An encoder defers its layer norms. Its rows are kept raw, as they are before the norm, beside their `moments`: sums
 // and sums of squares, in `planes` that each cover some columns. A product that READS such rows has the norm's scales

@@ -55,7 +55,9 @@ __device__ void prefetch_b(const Args& args) {
   const int batch = args.b_strides[0] ? tile.batch(args) : 0;
   for (uint32_t k = tile.row / ROWS * DEPTH; k < min(tile.depth(args), 4096u); k += args.m_tiles * DEPTH) {
 #pragma unroll
-    for (int slab = 0; slab < B_SLABS; slab++) tile_prefetch(args.b, tile.first_k(args) + k, tile.column + slab * SLAB, batch);
+    for (int slab = 0; slab < B_SLABS; slab++) {
+      tile_prefetch(args.b, tile.first_k(args) + k, tile.column + slab * SLAB, batch);
+    }
   }
 }
 

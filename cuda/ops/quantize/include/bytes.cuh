@@ -18,7 +18,8 @@ __device__ inline uint32_t encode(float a, float b, float c, float d) {
 #if __CUDA_ARCH__ >= 900
   if (!IS_INTEGER) {
     uint32_t word;
-    asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3; mov.b32 %0, {l, h}; }"
+    asm("{ .reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1;\n"
+        "cvt.rn.satfinite.e4m3x2.f32 h, %4, %3; mov.b32 %0, {l, h}; }"
         : "=r"(word) : "f"(a), "f"(b), "f"(c), "f"(d));
     return word;
   }

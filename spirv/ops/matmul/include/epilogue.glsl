@@ -31,7 +31,9 @@ void find_column_terms(uint first) {
     }
     return;
   }
-  [[dont_flatten]] if (args.has_column_scales != 0) EACH_COLUMN(scales, column_scales[args.column_scales_offset + column])
+  [[dont_flatten]] if (args.has_column_scales != 0) {
+    EACH_COLUMN(scales, column_scales[args.column_scales_offset + column])
+  }
   [[dont_flatten]] if (args.has_bias != 0) EACH_COLUMN(shifts, load_bias(column))
 }
 
@@ -94,8 +96,8 @@ void finish_runs(uint matrix, uint first_row, uint column, inout Run runs[4], ve
   [[dont_flatten]] if (args.format != F32) {
     EACH(4) runs[i] += unpack_run(fetched[i], args.format);
   } else {
-    EACH_RUN(runs[i] += Run(uintBitsToFloat(fetched[i]),
-                            uintBitsToFloat(residual[(args.residual_offset + place_in_c(matrix, row, column)) / 8 * 2 + 1])))
+    EACH_RUN(const uint at = (args.residual_offset + place_in_c(matrix, row, column)) / 8;
+             runs[i] += Run(uintBitsToFloat(fetched[i]), uintBitsToFloat(residual[2 * at + 1])))
   }
 }
 
