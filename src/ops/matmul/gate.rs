@@ -10,6 +10,7 @@ use crate::runtime::{Stream, Tensor};
 pub const RUN: usize = 32;
 
 /// Whether an epilogue can apply this gate, for a result of `dtype`.
+#[cfg_attr(not(feature = "nn"), allow(dead_code))]
 pub fn is_in_epilogues(activation: Activation, dtype: DType) -> bool {
     dtype.size() == 2 && matches!(activation, Activation::Gelu | Activation::GeluTanh | Activation::Silu)
 }
