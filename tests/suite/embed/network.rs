@@ -5,6 +5,7 @@ use serde_json::json;
 use warpline::embed::{Embedder, Input, Options};
 use warpline::{Backend, DType, Tier, f16, ops, tuning};
 
+use super::tiny::Reference;
 use super::{CLOSE, SMALL, Saved, Shape, modules, relative_error, sequences};
 use crate::support::{Outcome, Target, assert_fails, cases, skip_unless, tuning_file};
 
@@ -13,6 +14,7 @@ cases![
     halves_match_without_cooperative_matrices,
     a_text_has_one_vector_in_any_batch,
     published_widths_match_the_host,
+    gated_families_match_in_batches_of_any_size,
     each_candidate_defers_norms,
     off_centre_rows_lose_nothing,
     outlier_channels_lose_nothing,
@@ -113,6 +115,32 @@ fn published_widths_match_the_host(target: &Target) -> Outcome {
     for (hidden, intermediate) in [(384, 1536), (768, 3072), (1024, 256)] {
         let saved = Saved::new(Shape { hidden, heads: (hidden / 64).max(12), intermediate, ..SMALL })?;
         assert_each_product_matches(target, &saved, rng)?;
+    }
+    Ok(())
+}
+
+/// From one text to more than a graph holds. With little shared memory, a GPU's shaders have no cooperative matrices.
+fn gated_families_match_in_batches_of_any_size(target: &Target) -> Outcome {
+    let (reference, engine) = (Reference::read()?, target.open()?);
+    let (types, counts) = if engine.info().software { (1, &[1, 600][..]) } else { (2, &[1, 600, 6000][..]) };
+    let has_matrices = engine.info().capabilities.cooperative_matrices;
+    let plain = has_matrices.then(|| target.open_with(|builder| builder.max_shared_memory(16 << 10))).transpose()?;
+    for name in ["modernbert", "qwen3", "nomic_bert", "gte", "llama", "qwen2"] {
+        let (folder, wanted) = reference.embedder_case(name)?;
+        for (engine, counts) in [(engine, counts)].into_iter().chain(plain.iter().map(|it| (it, &counts[..1]))) {
+            for &(dtype, tolerance) in &TYPES[..types] {
+                let embedder = Embedder::load(engine, &folder, Options::new().dtype(dtype))?;
+                for &count in counts {
+                    let texts = Vec::from_iter(reference.texts[..3].iter().cycle().take(count));
+                    let (values, width) = (embedder.embed(Input::texts(texts)).wait()?.values, embedder.dimension());
+                    assert_eq!(values.len(), count * width);
+                    for (got, wanted) in values.chunks(width).zip(wanted.chunks(width).take(3).cycle()) {
+                        let error = relative_error(got, wanted);
+                        assert!(error < tolerance, "{name}: one of {count} texts is off by {error} in {dtype}");
+                    }
+                }
+            }
+        }
     }
     Ok(())
 }

@@ -16,7 +16,6 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 
 cases![
     each_folder_embeds_as_in_sentence_transformers,
-    each_family_matches_in_batches_of_any_size,
     each_folder_reranks_as_in_sentence_transformers,
     each_folder_classifies_as_in_transformers,
     each_folder_gives_sparse_vectors_as_in_sentence_transformers,
@@ -90,6 +89,11 @@ fn weights(shapes: &Value) -> Outcome<Vec<u8>> {
 impl Reference {
     pub fn read() -> Outcome<Self> {
         Ok(serde_json::from_str(include_str!("tiny.json"))?)
+    }
+
+    /// An embedder's folder, and the vectors that are wanted of it.
+    pub fn embedder_case(&self, name: &str) -> Outcome<(TempDir, Vec<f64>)> {
+        self.case(&self.embedders[name])
     }
 
     pub fn embedder(&self, name: &str) -> Outcome<TempDir> {
@@ -185,31 +189,6 @@ fn each_folder_embeds_as_in_sentence_transformers(target: &Target) -> Outcome {
             }
             if !case.changes.contains_key("config_sentence_transformers.json") {
                 assert_eq!(vectors.tokens, ids.concat().len(), "{name}");
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Kernels are chosen by type and batch, so these go from one text to more than a graph holds.
-fn each_family_matches_in_batches_of_any_size(target: &Target) -> Outcome {
-    let (reference, engine) = (Reference::read()?, target.open()?);
-    for name in ["modernbert", "qwen3", "nomic_bert", "gte", "llama", "qwen2"] {
-        let (folder, wanted) = reference.case(&reference.embedders[name])?;
-        let (types, counts) = match engine.info().software {
-            true => (&[(DType::F16, CLOSE)][..], &[1, 600][..]),
-            false => (&[(DType::F16, CLOSE), (DType::BF16, 8.0 * CLOSE)][..], &[1, 600, 6000][..]),
-        };
-        for &(dtype, tolerance) in types {
-            let embedder = Embedder::load(engine, &folder, Options::new().dtype(dtype))?;
-            for &count in counts {
-                let texts = Vec::from_iter(reference.texts[..3].iter().cycle().take(count));
-                let (values, width) = (embedder.embed(Input::texts(texts)).wait()?.values, embedder.dimension());
-                assert_eq!(values.len(), count * width);
-                for (got, wanted) in values.chunks(width).zip(wanted.chunks(width).take(3).cycle()) {
-                    let error = relative_error(got, wanted);
-                    assert!(error < tolerance, "{name}: one of {count} texts is off by {error} in {dtype}");
-                }
             }
         }
     }
@@ -356,7 +335,7 @@ fn a_yes_no_reranker_follows_its_own_modules(target: &Target) -> Outcome {
 /// A decoder's gated values pass 65,504, and the next product scales them back.
 fn a_model_that_overflows_f16_gets_a_wider_type(target: &Target) -> Outcome {
     let reference = Reference::read()?;
-    let (folder, wanted) = (reference.embedder("qwen3")?, reference.embedders["qwen3"].wanted()?);
+    let (folder, wanted) = reference.embedder_case("qwen3")?;
     let path = folder.path().join("model.safetensors");
     let (bytes, mut scaled) = (fs::read(&path)?, Vec::new());
     for (name, view) in safetensors::SafeTensors::deserialize(&bytes)?.tensors() {

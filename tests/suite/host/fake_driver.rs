@@ -108,7 +108,7 @@ fn each_capability_gets_its_tier_and_target(target: &Target) -> Outcome {
         let settings = format!("FAKE_CAPABILITY={capability} FAKE_SHARED={}", shared << 10);
         let log = driver.work(target, &settings)?;
         assert_eq!(jit_column(&log, 2), [jit_target].into(), "{settings}");
-        assert_eq!(log.contains("launch matmul_wgmma"), tier == "90a", "{settings}");
+        assert_eq!(log.contains("_wgmma_"), tier == "90a", "{settings}");
         assert_eq!(log.contains("launch matmul_mma_f16"), tier == "75" || tier == "80", "{settings}");
         assert_eq!(log.contains("launch matmul_mma_bf16"), tier == "80", "{settings}");
         let report = succeed(driver.under(warpline(), &settings).args(["info", "--json"]))?;
