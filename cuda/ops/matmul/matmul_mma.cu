@@ -98,8 +98,10 @@ __device__ inline bool has_steps(const Args& args) {
   return has_terms(args) || args.has_residual || args.activation != IDENTITY;
 }
 
-// Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time. With BT
-// there are no registers for that.
+// Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time.
+// With BT, or on Turing, whose slices pass through registers, there are too few of those.
+constexpr bool CAN_STORE_SUMS = __CUDA_ARCH__ >= 800 && !MAXIMA && !BT && sizeof(T) == 2;
+
 template <class Half>
 __device__ __forceinline__ void store_sums(const Args& args, Tile at, const float* sums) {
   const uint32_t row = at.row + strip_row(0), column = at.column + strip_column<8>(0);
@@ -149,7 +151,7 @@ __device__ __forceinline__ void keep_maxima(const Args& args, Tile at, Sum* sums
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 ? 1 : STRIPS > 1 ? 2 : 3)
 KERNEL(const __grid_constant__ Args args) {
   const uint32_t lane = threadIdx.x % 32;
-  const bool is_plain = !MAXIMA && !BT && sizeof(T) == 2 && !has_steps(args) && args.format != F32;
+  const bool is_plain = CAN_STORE_SUMS && !has_steps(args) && args.format != F32;
   Ring<A, B, PARTS> ring;
   Tile tile = tile_at<ROWS, COLUMNS>(args, blockIdx.x);
   ring.start(args, tile);
