@@ -233,7 +233,7 @@ mod tests {
     fn each_device_multiplies_on_the_tensor_cores_that_it_has() {
         use {DType::*, Family::*};
         let wanted = [
-            (Capabilities::h100(), [Some(Wgmma), Some(Wgmma), Some(Wgmma), Some(Wgmma), Some(Wide)]),
+            (Capabilities::h100(), [Some(Wgmma), Some(Wgmma), Some(PingPong), Some(Wgmma), Some(Wide)]),
             (capped(Tier::Sm80, 99), [Some(Mma), Some(Mma), Some(Mma), None, Some(Wide)]),
             (capped(Tier::Sm75, 64), [Some(Mma), Some(Tiled), Some(Mma), None, Some(Tiled)]),
             (capped(Tier::Sm50, 48), [Some(Tiled), Some(Tiled), None, None, Some(Tiled)]),
