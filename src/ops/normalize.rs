@@ -75,10 +75,12 @@ pub(crate) struct RowNorm<'a> {
     pub epsilon: f64,
 }
 
-impl RowNorm<'_> {
-    /// As the kernels number it.
-    pub fn code(self) -> usize {
-        if self.bias.is_some() { 1 } else { 2 }
+impl<'a> RowNorm<'a> {
+    /// What a kernel takes for an optional norm: its weight and bias, its number (0 for none), and its epsilon. An RMS
+    /// norm's weight stands in for the bias, which is never read.
+    pub fn arguments(norm: Option<Self>) -> (Option<[&'a Tensor; 2]>, usize, f32) {
+        let Some(Self { weight, bias, epsilon }) = norm else { return (None, 0, 0.0) };
+        (Some([weight, bias.unwrap_or(weight)]), if bias.is_some() { 1 } else { 2 }, epsilon as f32)
     }
 
     fn name(self) -> &'static str {
@@ -150,8 +152,7 @@ fn suits_one_kernel(device: &Capabilities, x: &Tensor) -> bool {
 /// With no norm it is the softmax. The result is `dtype` where the kernel can round to that, and else has the
 /// type of `x`.
 fn normalize_rows(stream: &Stream, x: &Tensor, norm: Option<RowNorm<'_>>, dtype: DType) -> Result<Tensor> {
-    let affine = norm.map(|norm| [norm.weight, norm.bias.unwrap_or(norm.weight)]);
-    let (norm, epsilon) = norm.map_or((0, 0.0), |norm| (norm.code(), norm.epsilon as f32));
+    let (affine, norm, epsilon) = RowNorm::arguments(norm);
     let [weight, bias] = affine.unwrap_or([x, x]);
     let width = rows::packet_width(&[x, weight, bias]);
     let can_round = x.dtype() == DType::F32 && width > 1 && matches!(dtype, DType::F16 | DType::BF16);

@@ -71,7 +71,7 @@ pub(crate) fn quantize_as(stream: &Stream, x: &Tensor, dtype: DType) -> Result<(
     quantize_normalized(stream, x, None, dtype)
 }
 
-/// The same of the rows' norm, which is never stored. The norm has been checked, and is contiguous.
+/// Quantises the rows' norm, which is never stored. The norm has been checked, and is contiguous.
 pub(crate) fn quantize_normalized(
     stream: &Stream,
     x: &Tensor,
@@ -87,10 +87,9 @@ pub(crate) fn quantize_normalized(
     }
     let Rows { matrix, kept, .. } = Rows::new(stream, x, Some(-1))?;
     let _operation = stream.operation("quantize", Work::bytes(x.bytes() + x.len()));
-    let affine = norm.map(|norm| [norm.weight, norm.bias.unwrap_or(norm.weight)]);
+    let (affine, norm, epsilon) = RowNorm::arguments(norm);
     let [weight, bias] = affine.unwrap_or([&matrix; 2]);
     let (len, width) = (matrix.shape()[1], rows::packet_width(&[&matrix, weight, bias]));
-    let (norm, epsilon) = norm.map_or((0, 0.0), |norm| (norm.code() as u32, norm.epsilon as f32));
     let (mut values, mut scales) =
         (stream.output(dtype, matrix.shape())?, stream.output(DType::F32, &[matrix.shape()[0], 1])?);
     // Each lane has about four packets in flight.
@@ -99,7 +98,7 @@ pub(crate) fn quantize_normalized(
         rows::write(&mut values, &batch, |values| {
             rows::write(&mut scales, &batch, |scales| {
                 let (x, scales, stride) = (&rows::take(&matrix, &batch), scales.cast_mut(), matrix.strides()[0]);
-                let [rows, len, lanes] = [batch.len(), len, lanes].map(|count| count as u32);
+                let [rows, len, lanes, norm] = [batch.len(), len, lanes, norm].map(|count| count as u32);
                 let ([weight, bias], quantized) = (affine.unwrap_or([x, x]), values);
                 let kernel =
                     QuantizeRows { x, quantized, scales, rows, len, lanes, stride, weight, bias, norm, epsilon, width };

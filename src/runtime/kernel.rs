@@ -111,6 +111,11 @@ impl Kernel {
         self.constants.iter().find(|(key, _)| *key == name).map(|(_, value)| *value)
     }
 
+    /// The same, of a constant that is a number.
+    pub(crate) fn number(&self, name: &str) -> Option<usize> {
+        self.constant(name).map(|value| value.parse().expect("a number"))
+    }
+
     /// The tier of the embedded PTX that a device of this tier would run.
     pub(crate) fn built_for(&self, tier: Tier) -> Option<Tier> {
         self.ptx.embedded_for(tier).map(|(built_for, _)| *built_for)

@@ -11,7 +11,7 @@ use crate::build::abi::DType;
 use crate::embed::network::batch::extents;
 use crate::embed::network::{Batch, Network};
 use crate::embed::sequences::Sequences;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::nn::attention::LONG_SEQUENCE;
 use crate::nn::packed::Capacity;
 use crate::runtime::{Graph, GraphInput, GraphOutput, Pending, Stream};
@@ -22,7 +22,8 @@ const SMALLEST_GRAPH: usize = 16;
 const GRAPH_TOKENS_EACH: usize = 40;
 const GRAPH_WORK_EACH: usize = 150_000_000;
 /// The least mean lengths of the batches that graphs take. Long texts attend by other kernels, so they have their own.
-const MEAN_LENGTHS: [usize; 2] = [256, 8];
+const LONG_MEAN: usize = 256;
+const SHORT_MEAN: usize = 8;
 /// Urgent calls are mostly queries, and each graph holds its scratch.
 const LARGEST_URGENT_GRAPH: usize = 128;
 
@@ -33,7 +34,7 @@ pub struct Runner {
     /// What its batches make way by. An urgent runner has none.
     precedence: Option<Arc<Precedence>>,
     tallies: Tallies,
-    /// Smallest first, and of one size the one for long texts.
+    /// Smallest first. Of two with one size, the graph for long texts comes first.
     graphs: Vec<Recorded>,
     /// The types and row counts of the tensors that a small batch has filled alone, whose kernels are compiled.
     filled: FxHashSet<(DType, usize)>,
@@ -63,20 +64,18 @@ impl Runner {
             _ => Some(tokens + (1 << (tokens.ilog2() - 2)).max(64)),
         };
         let sizes = std::iter::successors(Some(SMALLEST_GRAPH), next).take_while(|&tokens| tokens < largest);
-        let record = |capacity: Capacity| {
-            let (graph, ports) = Graph::record(stream.engine(), |recording| {
-                let (input, words) = recording.input([Batch::words(capacity)])?;
-                let (stream, batch) = (recording.stream(), &Batch::new(capacity, &words)?);
-                let rows = network.pool(stream, batch, &network.encode(stream, batch, || Ok(()))?)?;
-                Ok((input, recording.output(&rows)?))
-            })?;
-            Ok::<_, Error>(Recorded { capacity, graph, ports })
-        };
         let mut graphs = Vec::new();
         for tokens in sizes.chain([largest]) {
-            for mean in MEAN_LENGTHS.into_iter().filter(|&mean| mean <= tokens.min(network.longest).max(8)) {
-                let recorded = record(Capacity::for_tokens(tokens, mean, network.longest.min(LONG_SEQUENCE)))?;
-                graphs.extend((tokens <= largest_graph).then_some(recorded));
+            let has_long_graph = tokens.min(network.longest) >= LONG_MEAN;
+            for mean in has_long_graph.then_some(LONG_MEAN).into_iter().chain([SHORT_MEAN]) {
+                let capacity = Capacity::for_tokens(tokens, mean, network.longest.min(LONG_SEQUENCE));
+                let (graph, ports) = Graph::record(stream.engine(), |recording| {
+                    let (input, words) = recording.input([Batch::words(capacity)])?;
+                    let (stream, batch) = (recording.stream(), &Batch::new(capacity, &words)?);
+                    let rows = network.pool(stream, batch, &network.encode(stream, batch, || Ok(()))?)?;
+                    Ok((input, recording.output(&rows)?))
+                })?;
+                graphs.extend((tokens <= largest_graph).then_some(Recorded { capacity, graph, ports }));
             }
         }
         Ok(Self { stream, network, batch_tokens, precedence, tallies, graphs, filled: FxHashSet::default() })

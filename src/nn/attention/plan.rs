@@ -34,7 +34,8 @@ pub enum Method {
 }
 
 impl Problem {
-    /// Of the kernel on `mma.sync`. Where tasks are tiny, or a graph's and mostly empty, a block takes several.
+    /// The largest grid for the kernel on `mma.sync`. Where sequences are tiny, or a graph's table of tiles is mostly
+    /// empty, each block takes several tasks.
     pub fn most_blocks(self, device: &Capabilities) -> usize {
         let at_once = if self.size == 32 { 6 } else { 4 };
         if self.mean <= 16 && self.longest <= LONG_SEQUENCE { at_once * device.multiprocessors } else { usize::MAX }
@@ -47,7 +48,7 @@ pub fn plan(device: &Capabilities, problem: Problem) -> Method {
     if device.has_cooperative(dtype) && size <= 128 && device.shared_bytes >= cooperative_bytes {
         return Method::Cooperative;
     }
-    let number = |kernel: &Kernel, name| kernel.constant(name).map_or(0, |value| value.parse().expect("a number"));
+    let number = |kernel: &Kernel, name| kernel.number(name).unwrap_or(0);
     let runs = |kernel: &&Kernel| {
         let has_code = device.tier.is_some_and(|tier| kernel.built_for(tier).is_some());
         let suits = kernel.constant("T").and_then(DType::parse) == Some(dtype) && number(kernel, "SIZE") == size;

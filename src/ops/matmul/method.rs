@@ -92,7 +92,7 @@ pub fn all() -> &'static [Method] {
 
 impl Method {
     fn new(family: Family, kernel: &'static Kernel) -> Self {
-        let number = |name| kernel.constant(name).map(|value| value.parse().expect("a number"));
+        let number = |name| kernel.number(name);
         let [rows, columns, slice, stages] =
             ["ROWS", "COLUMNS", "SLICE", "STAGES"].map(|name| number(name).unwrap_or(1));
         let (side, cluster) =
