@@ -64,8 +64,8 @@ static_assert(sizeof(Shared) <= SHARED_BYTES);
 // The swizzle repeats every 1024 bytes of address.
 extern __shared__ __align__(1024) Shared shared[];
 
-// Calls body(task) for each of this block's. Of each CONSUMERS entries of the table at least one leads, so dealing
-// those out, forwards and backwards in turn, shares the work evenly.
+// Calls body(task) for each of this block's tasks. Any CONSUMERS neighbouring tiles of the table hold at least one that
+// starts a task, so dealing out those groups, forwards and backwards in turn, shares the work evenly.
 template <class Body>
 __device__ void for_each_task(const Args& args, Body body) {
   const uint32_t total = (args.count + CONSUMERS - 1) / CONSUMERS * args.heads;
@@ -218,7 +218,7 @@ struct Consumer {
       await_turn(), begin_scores(scores, slot, keys), begin_sums(sums, weights, values), pass_turn();
       wgmma_wait<1>();
       weigh(keys);
-      // This branch also keeps ptxas from moving the wait below ahead of the softmax.
+      // The loop in `take_stage` also keeps ptxas from moving the wait below ahead of the softmax.
       pin_registers(scores), next = take_stage();
       wgmma_wait<0>();
       pin_registers(sums), pin_registers(weights), pin_registers(scores);

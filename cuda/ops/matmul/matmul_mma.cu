@@ -99,7 +99,7 @@ __device__ inline bool has_steps(const Args& args) {
 }
 
 // Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time.
-// With BT, or on Turing, whose slices pass through registers, there are too few of those.
+// The shortcut needs registers that BT does not leave, nor Turing, which stages its slices in them.
 constexpr bool CAN_STORE_SUMS = __CUDA_ARCH__ >= 800 && !MAXIMA && !BT && sizeof(T) == 2;
 
 template <class Half>

@@ -24,11 +24,11 @@ pub struct Deferred {
     mixer: Mixer,
 }
 
-/// Folds a model's layers, in order. Weights and norms come in `f32`.
-pub struct Folder<'a> {
+/// Folds a model's norms into its products, a layer at a time and in order. Weights and norms come in `f32`.
+pub struct NormFolding<'a> {
     loader: Loader<'a>,
     unit_norm: UnitNorm,
-    /// The look-up's norm, until the first sum.
+    /// The norm that the look-up has applied, until the first residual is added.
     applied: Option<Norm>,
     /// In a post-norm model, the norm that the rows still lack.
     pending: Option<Norm>,
@@ -36,7 +36,7 @@ pub struct Folder<'a> {
     share: f64,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> NormFolding<'a> {
     pub fn new(loader @ Loader { description, .. }: Loader<'a>) -> Result<Self> {
         let applied = description.look_up.norm.map(|name| loader.norm(name, description.hidden, DType::F32));
         Ok(Self { loader, unit_norm: UnitNorm::new(loader)?, applied: applied.transpose()?, pending: None, share: 1.0 })
@@ -82,6 +82,7 @@ impl<'a> Folder<'a> {
             (weight, bias) = (gate::interleave(stream, &weight)?, gate::interleave(stream, &bias)?);
         }
         let norm = norm.map(|_| self.unit_norm.with_epsilon(self.epsilon()));
+        // Only a closing product reads the residual's scales, so the bias stands in for them.
         Folded::new(self.loader, kind, [&weight, &bias, &bias], norm)
     }
 

@@ -18,7 +18,7 @@ use crate::build::abi::DType;
 use crate::error::{Error, Result};
 use crate::nn::{self, Norm};
 use crate::runtime::{Stream, Tensor};
-use deferred::{Deferred, Folder};
+use deferred::{Deferred, NormFolding};
 use folded::Rows;
 use head::Head;
 use layer::Layer;
@@ -81,9 +81,9 @@ impl Network {
             Ok((sublayers, mixers[usize::from(scope)].of_layer(loader, &layer::prefix(layers, index))?))
         });
         let (stack, last_norm) = if is_folded {
-            let mut folder = Folder::new(loader)?;
-            let layers = parts.map(|part| part.and_then(|(sublayers, mixer)| folder.layer(sublayers, mixer)));
-            (Stack::Deferred(layers.collect::<Result<_>>()?), folder.last_norm()?)
+            let mut folding = NormFolding::new(loader)?;
+            let layers = parts.map(|part| part.and_then(|(sublayers, mixer)| folding.layer(sublayers, mixer)));
+            (Stack::Deferred(layers.collect::<Result<_>>()?), folding.last_norm()?)
         } else {
             let layer = |(sublayers, mixer)| Layer::new(loader, sublayers, mixer, options.quantized, residual);
             let last_norm = description.final_norm.map(|module| loader.norm(module, description.hidden, residual));
