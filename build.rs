@@ -13,7 +13,7 @@ fn main() {
     let enabled = |feature| std::env::var_os(format!("CARGO_FEATURE_{feature}")).is_some();
     let mut modules = Vec::new();
     if enabled("CUDA") || enabled("WGPU") {
-        modules.extend(["runtime", "expr", "ops", "ops/matmul", "ops/nearest", "ops/quantize", "ops/sort", "fft"]);
+        modules.extend(["runtime", "kernel", "ops", "ops/matmul", "ops/nearest", "ops/quantize", "ops/sort", "fft"]);
         modules.extend(enabled("CODEC").then_some("codec"));
         modules.extend(enabled("NN").then_some("nn"));
         modules.extend(enabled("EMBED").then_some("embed"));

@@ -19,6 +19,8 @@ mod error;
 pub mod expr;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod fft;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub mod kernel;
 #[cfg(all(feature = "nn", any(feature = "cuda", feature = "wgpu")))]
 pub mod nn;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]

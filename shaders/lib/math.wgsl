@@ -13,13 +13,15 @@ fn power_of_two(n: i32) -> f32 { return from_bits(u32(n + 127) << 23u); }
 
 // x, rounded as it stands. Fast maths would regroup a sum with those around it, and undo an exact
 // cancellation. It cannot see through an integer operation with a zero that is known only at run time.
+var<private> hidden_zero: u32;
+fn hidden(x: f32) -> f32 { return from_bits(bitcast<u32>(x) ^ hidden_zero); }
 #if FAST_MATH
-fn rounded(x: f32) -> f32 { return from_bits(bitcast<u32>(x) ^ (args.rank >> 31u)); }
+fn rounded(x: f32) -> f32 { return hidden(x); }
 #else
 fn rounded(x: f32) -> f32 { return x; }
 #endif
 
-// x * 2^n, for x near 1 and any n.
+// x * 2^n, for a positive x and any n.
 fn scale(x: f32, n: i32) -> f32 {
     let exponent = i32(bitcast<u32>(x) >> 23u) + n;
     return from_bits(select(select(bitcast<u32>(x) + (u32(n) << 23u), 0x7f800000u, exponent >= 255), 0u, exponent <= 0));
@@ -55,6 +57,55 @@ fn math_ln(x: f32) -> f32 {
     if has_sign(x) || is_nan(x) { return from_bits(0x7fc00000u); }
     let parts = split_ln(x);
     return select(parts.x * 0.693147181 + parts.y, x, is_infinite(x));
+}
+
+fn math_log10(x: f32) -> f32 {
+    if is_tiny(x) || has_sign(x) || magnitude_bits(x) >= 0x7f800000u { return math_ln(x); }
+    // The first part of log10(2) is short, so its product is exact.
+    let parts = split_ln(x);
+    return parts.x * 0.30078125 + rounded(parts.x * 2.48745664e-4 + parts.y * 0.434294482);
+}
+
+fn math_ln_1p(x: f32) -> f32 {
+    if abs(x) < 5e-8 { return x; }
+    // NVIDIA's compiler would also take (1 + x) - 1 for x.
+    let sum = hidden(1.0 + x);
+    if is_tiny(sum) || has_sign(sum) || is_nan(x) || x > 16777216.0 { return math_ln(sum); }
+    // What the sum lost, times the logarithm's slope.
+    return math_ln(sum) + rounded(x - hidden(sum - 1.0)) / sum;
+}
+
+// atan(t) for |t| up to tan(pi / 8), by its series.
+fn small_atan(t: f32) -> f32 {
+    let s = t * t;
+    return t - t * s * (1.0 / 3.0 - s * (1.0 / 5.0 - s * (1.0 / 7.0 - s * (1.0 / 9.0 - s * (1.0 / 11.0 - s * (1.0 / 13.0
+        - s * (1.0 / 15.0 - s * (1.0 / 17.0))))))));
+}
+
+fn math_atan2(y: f32, x: f32) -> f32 {
+    if is_nan(x) || is_nan(y) { return from_bits(0x7fc00000u); }
+    let large = from_bits(max(magnitude_bits(x), magnitude_bits(y)));
+    let small = from_bits(min(magnitude_bits(x), magnitude_bits(y)));
+    // A device's division may give zero for a divisor past 2^126.
+    let shrink = select(1.0, 0.125, large > 1e37);
+    var t = rounded(small * shrink) / rounded(large * shrink);
+    if is_tiny(large) || is_infinite(large) { t = f32(is_infinite(small)); }
+    var angle = select(small_atan(t), 0.785398163 + small_atan(rounded(t - 1.0) / (t + 1.0)), t > 0.414213562);
+    if magnitude_bits(y) > magnitude_bits(x) { angle = 1.570796327 - angle; }
+    return with_sign(select(angle, 3.141592654 - angle, has_sign(x)), has_sign(y));
+}
+
+// By long division of the mantissas, which is exact.
+fn math_fmod(x: f32, y: f32) -> f32 {
+    if magnitude_bits(x) >= 0x7f800000u || is_nan(y) || is_tiny(y) { return from_bits(0x7fc00000u); }
+    if magnitude_bits(x) < magnitude_bits(y) { return x; }
+    let exponent = i32(magnitude_bits(y) >> 23u);
+    let divisor = (magnitude_bits(y) & 0x7fffffu) | 0x800000u;
+    var rest = ((magnitude_bits(x) & 0x7fffffu) | 0x800000u) % divisor;
+    for (var left = i32(magnitude_bits(x) >> 23u) - exponent; left > 0; left -= 8) {
+        rest = (rest << u32(min(left, 8))) % divisor;
+    }
+    return with_sign(select(scale(f32(rest), exponent - 150), 0.0, rest == 0u), has_sign(x));
 }
 
 fn math_pow(x: f32, y: f32) -> f32 {

@@ -20,6 +20,9 @@ fn u8_to_bits(x: u32) -> u32 { return x & 0xffu; }
 fn i8_from_bits(bits: u32) -> i32 { return bitcast<i32>(bits << 24u) >> 24u; }
 fn i8_to_bits(x: i32) -> u32 { return bitcast<u32>(x) & 0xffu; }
 
+fn i16_from_bits(bits: u32) -> i32 { return bitcast<i32>(bits << 16u) >> 16u; }
+fn i16_to_bits(x: i32) -> u32 { return bitcast<u32>(x) & 0xffffu; }
+
 // The steps of src/runtime/float8.rs.
 fn e4m3_from_bits(bits: u32) -> f32 {
     let size = bits & 0x7fu;

@@ -1,10 +1,10 @@
 //! A map's tensors, and the expressions that stand for them in its closure.
 
-use super::sealed::Sealed;
-use super::trace;
-use super::value::Expr;
 use crate::build::abi::DType;
 use crate::error::Error;
+use crate::kernel::ir::trace::{self, Trace};
+use crate::kernel::sealed::Sealed;
+use crate::kernel::{Expr, formula};
 use crate::runtime::{Element, Tensor};
 
 /// A map's inputs: one `&Tensor`, or a tuple of up to six. Sealed.
@@ -30,13 +30,15 @@ pub trait TypedArguments: Arguments {
 
 /// An element of one of the map's inputs. Safe code can call `Arguments::load` with any list, so it is checked.
 fn input<T>(index: usize, dtypes: &[DType]) -> Expr<T> {
-    let dtype = dtypes.get(index).filter(|&&dtype| trace::with(|trace| trace.has_input(index, dtype)) == Some(true));
+    let agrees = |trace: &mut Trace| trace.formula.inputs.get(index) == dtypes.get(index);
+    let dtype = dtypes.get(index).filter(|_| trace::with(agrees) == Some(true));
     if dtype.is_none() {
         trace::fail(Error::InvalidInput(format!("the map's inputs are not of types {dtypes:?}")));
     }
-    Expr::load(index + 1, dtype.copied().unwrap_or(DType::F32))
+    formula::operand(index + 1, dtype.copied().unwrap_or(DType::F32))
 }
 
+impl Sealed for () {}
 impl<T> Sealed for &Tensor<T> {}
 impl<T> Inputs for &Tensor<T> {
     type Arguments = Expr<T>;
@@ -58,7 +60,6 @@ impl<T: Element> TypedArguments for Expr<T> {
 
 macro_rules! tuples {
     ($(($($T:ident $index:tt),*))*) => {$(
-        impl<$($T: Sealed),*> Sealed for ($($T,)*) {}
         impl<$($T),*> Inputs for ($(&Tensor<$T>,)*) {
             type Arguments = ($(Expr<$T>,)*);
 

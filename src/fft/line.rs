@@ -49,7 +49,7 @@ impl Line {
         let mut line = Self { limits: Limits::new(stream.capabilities(), real), kind, len, scale, convolution: None };
         if !lengths::is_smooth(len) {
             let (total, key) = (lengths::padded(2 * len), ("chirp", [len as u64, 0]));
-            let chirp = kernel::table(stream, key, real.complex(), total, |program| tables::chirp(program, len))?;
+            let chirp = kernel::table(stream, key, real.complex(), total, |place| tables::chirp(place, len))?;
             let response =
                 Self::new(stream, real, Kind::Forward, total, 1.0 / total as f64)?.run(stream, &chirp, 0, None)?;
             line.convolution = Some([chirp, response]);

@@ -18,7 +18,6 @@ mod kernel;
 mod lengths;
 mod line;
 mod plan;
-mod program;
 mod sample;
 mod sparse;
 mod stft;

@@ -55,15 +55,15 @@ impl Window {
             return ops::map(stream, &ops::full(stream, [len], 1.0_f32)?, |one| one.cast_to(real));
         }
         let _operation = stream.operation("window", Work::bytes(len * real.size()));
-        kernel::table(stream, (name, [period as u64, beta.to_bits()]), real, len, |program| match weights {
-            [] => tables::polynomial_arch(program, &bessel_series(beta), period),
-            _ => tables::cosine_sum(program, weights, period),
+        kernel::table(stream, (name, [period as u64, beta.to_bits()]), real, len, |place| match weights {
+            [] => tables::polynomial_arch(place, &bessel_series(beta), period),
+            _ => tables::cosine_sum(place, weights, period),
         })
     }
 }
 
 /// The coefficients of `I0(beta sqrt(u)) / I0(beta)` as a power series in `u`.
-fn bessel_series(beta: f64) -> Vec<f64> {
+pub(super) fn bessel_series(beta: f64) -> Vec<f64> {
     let (mut terms, mut term, mut sum) = (Vec::new(), 1.0, 0.0);
     while term > sum * 1e-18 {
         terms.push(term);

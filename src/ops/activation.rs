@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::expr::Expr;
 use crate::runtime::{Stream, Tensor};
 
-/// An activation function. The first four are also methods of [`Expr`], to fuse with other work.
+/// An activation function. Most are also methods of [`Expr`], to fuse with other work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Activation {
@@ -48,7 +48,7 @@ impl Activation {
             Self::Tanh => x.tanh(),
             Self::Gelu => x.gelu(),
             Self::GeluTanh => x * twice_u(x).sigmoid(),
-            Self::Silu => x * x.sigmoid(),
+            Self::Silu => x.silu(),
         }
     }
 }

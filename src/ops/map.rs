@@ -3,11 +3,14 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::backend::AutoRepresentation;
 use crate::build::abi::DType;
-use crate::error::{Error, Result};
-use crate::expr::trace::{self, Traced};
-use crate::expr::{Arguments, Expr, Inputs, TypedArguments, launch};
+use crate::error::{Error, Result, require};
+use crate::expr::{Arguments, Checked, Expr, Inputs, Outputs, TypedArguments, launch};
+use crate::kernel::MAX_BUFFERS;
+use crate::kernel::formula::{self, Traced};
 use crate::runtime::layout::{Dims, broadcast_shapes};
 use crate::runtime::{Engine, Kernel, Stream, Tensor, Work};
 
@@ -28,7 +31,33 @@ use crate::runtime::{Engine, Kernel, Stream, Tensor, Work};
 pub fn map<I: Inputs, O>(stream: &Stream, inputs: I, body: impl FnOnce(I::Arguments) -> Expr<O>) -> Result<Tensor<O>> {
     let tensors = inputs.tensors();
     let dtypes = dtypes_of(&tensors);
-    run(stream, &trace::record(&dtypes, || body(Arguments::load(&dtypes)).finish())?, &[], &tensors)
+    run_one(stream, &Traced::record(&dtypes, || [body(Arguments::load(&dtypes)).finish()].into())?, &[], &tensors)
+}
+
+/// As [`map`], for a closure that gives a tuple of two to four results. The inputs are read once for all of them.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let seconds = stream.upload(&[59, 61, 135], [3])?;
+/// let (minutes, rest) = ops::map_many(&stream, &seconds, |s| (s / 60, s % 60))?;
+/// assert_eq!(stream.download(&minutes).wait()?, [0, 1, 2]);
+/// assert_eq!(stream.download(&rest).wait()?, [59, 1, 15]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// There are more than seven inputs and outputs in all.
+pub fn map_many<I: Inputs, O: Outputs>(
+    stream: &Stream,
+    inputs: I,
+    body: impl FnOnce(I::Arguments) -> O,
+) -> Result<O::Tensors> {
+    let tensors = inputs.tensors();
+    let dtypes = dtypes_of(&tensors);
+    let traced = Traced::record(&dtypes, || body(Arguments::load(&dtypes)).finish())?;
+    require!(traced.formula.dtypes().count() <= MAX_BUFFERS, "a map has at most {MAX_BUFFERS} inputs and outputs");
+    Ok(O::gather(Checked(run(stream, &traced, &[], &tensors)?)).expect("there is a tensor for each result"))
 }
 
 /// As [`map`], but overwrites `target`, whose element the closure takes first. It must be the only
@@ -54,17 +83,17 @@ pub fn map_in_place<T, I: Inputs>(
     target.check_writable()?;
     let (tensors, dtype) = (inputs.tensors(), target.dtype());
     let dtypes = dtypes_of(&tensors);
-    let record = || body(Expr::load(0, dtype), Arguments::load(&dtypes)).into_expr(dtype).finish();
-    let traced = trace::record(&dtypes, record)?;
+    let record = || [body(formula::operand(0, dtype), Arguments::load(&dtypes)).into_expr(dtype).finish()].into();
+    let traced = Traced::record(&dtypes, record)?;
     let _operation = stream.operation("map", work(&tensors, 2 * target.bytes()));
-    launch::run(stream, &traced, &[], &tensors, target.cast_mut())
+    launch::run(stream, &traced, &[], &tensors, std::slice::from_mut(target.cast_mut()))
 }
 
 /// A new tensor of what `body` gives with no inputs.
-pub(super) fn generate<T>(stream: &Stream, shape: &[usize], body: impl FnOnce() -> Expr<T>) -> Result<Tensor<T>> {
-    let traced = trace::record(&[], || body().finish())?;
-    let mut output = stream.output(traced.formula.operands[0], shape)?;
-    launch::run(stream, &traced, &[], &[], &mut output).map(|()| output.cast())
+pub(crate) fn generate<T>(stream: &Stream, shape: &[usize], body: impl FnOnce() -> Expr<T>) -> Result<Tensor<T>> {
+    let traced = Traced::record(&[], || [body().finish()].into())?;
+    let mut output = stream.output(traced.formula.outputs[0].0, shape)?;
+    launch::run(stream, &traced, &[], &[], std::slice::from_mut(&mut output)).map(|()| output.cast())
 }
 
 /// `x` as a type that is known only at run time, by the rules of [`Expr::cast`]. If it already has that type, the
@@ -112,7 +141,7 @@ pub struct Map<A, O> {
 impl<A: TypedArguments, O> Map<A, O> {
     /// Compiles the closure for every shape and layout. Blocks.
     pub fn prepare(engine: &Engine, body: impl FnOnce(A) -> Expr<O>) -> Result<Self> {
-        let traced = trace::record(A::DTYPES, || body(A::load(A::DTYPES)).finish())?;
+        let traced = Traced::record(A::DTYPES, || [body(A::load(A::DTYPES)).finish()].into())?;
         let kernels = launch::kernels(engine, &traced.formula)?;
         kernels.iter().try_for_each(|kernel| engine.load(kernel))?;
         Ok(Self { traced, kernels, engine: engine.clone(), types: PhantomData })
@@ -121,7 +150,7 @@ impl<A: TypedArguments, O> Map<A, O> {
     /// As [`map`].
     pub fn run(&self, stream: &Stream, inputs: impl Inputs<Arguments = A>) -> Result<Tensor<O>> {
         let prepared = if stream.engine().is(&self.engine) { &self.kernels[..] } else { &[] };
-        run(stream, &self.traced, prepared, &inputs.tensors())
+        run_one(stream, &self.traced, prepared, &inputs.tensors())
     }
 
     /// The code of the kernel that runs on dense data.
@@ -132,12 +161,11 @@ impl<A: TypedArguments, O> Map<A, O> {
 
 impl<A, O> std::fmt::Debug for Map<A, O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let operands = &self.traced.formula.operands;
-        write!(f, "Map({:?} -> {:?})", &operands[1..], operands[0])
+        write!(f, "Map({:?} -> {:?})", self.traced.formula.inputs, self.traced.formula.outputs[0].0)
     }
 }
 
-fn dtypes_of(tensors: &[&Tensor]) -> smallvec::SmallVec<[DType; 8]> {
+fn dtypes_of(tensors: &[&Tensor]) -> SmallVec<[DType; 8]> {
     tensors.iter().map(|tensor| tensor.dtype()).collect()
 }
 
@@ -145,13 +173,25 @@ fn work(inputs: &[&Tensor], written: usize) -> Work {
     Work::bytes(inputs.iter().fold(written, |bytes, input| bytes.saturating_add(input.bytes())))
 }
 
-fn run<O>(stream: &Stream, traced: &Traced, prepared: &[Arc<Kernel>], inputs: &[&Tensor]) -> Result<Tensor<O>> {
+fn run_one<O>(stream: &Stream, traced: &Traced, prepared: &[Arc<Kernel>], inputs: &[&Tensor]) -> Result<Tensor<O>> {
+    run(stream, traced, prepared, inputs).map(|mut outputs| outputs.swap_remove(0).cast())
+}
+
+fn run(
+    stream: &Stream,
+    traced: &Traced,
+    prepared: &[Arc<Kernel>],
+    inputs: &[&Tensor],
+) -> Result<SmallVec<[Tensor; 1]>> {
     let shape = inputs.iter().try_fold(Dims::new(), |shape, input| broadcast_shapes(&shape, input.shape()));
     let shape = shape.ok_or_else(|| {
         let shapes: Vec<_> = inputs.iter().map(|input| input.shape()).collect();
         Error::InvalidInput(format!("shapes {shapes:?} do not broadcast together"))
     })?;
-    let mut output = stream.output(traced.formula.operands[0], &shape)?;
-    let _operation = stream.operation("map", work(inputs, output.bytes()));
-    launch::run(stream, traced, prepared, inputs, &mut output).map(|()| output.cast())
+    let mut outputs = SmallVec::new();
+    for &(dtype, _) in &traced.formula.outputs {
+        outputs.push(stream.output(dtype, &shape)?);
+    }
+    let _operation = stream.operation("map", work(inputs, outputs.iter().map(Tensor::bytes).sum()));
+    launch::run(stream, traced, prepared, inputs, &mut outputs).map(|()| outputs)
 }

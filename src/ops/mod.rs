@@ -6,7 +6,7 @@
 mod activation;
 pub(crate) mod indexing;
 mod loss;
-mod map;
+pub(crate) mod map;
 pub(crate) mod matmul;
 mod movement;
 mod nearest;
@@ -21,7 +21,7 @@ pub(crate) mod sort;
 pub use activation::{Activation, activate, activation_grad};
 pub use indexing::{gather, gather_or_zero, scatter, scatter_or_skip};
 pub use loss::{cross_entropy, cross_entropy_grad, mse, mse_grad};
-pub use map::{Map, cast, map, map_in_place};
+pub use map::{Map, cast, map, map_in_place, map_many};
 pub use matmul::{Epilogue, matmul, matmul_as, matmul_fused, matmul_scaled};
 pub use movement::{concatenate, diagflat, full, transpose};
 pub use nearest::{Metric, Search, nearest};
@@ -52,6 +52,11 @@ fn check_float<T>(stream: &Stream, name: &str, tensor: &Tensor<T>) -> Result<()>
 fn check_alike<T>(name: &str, a: &Tensor<T>, b: &Tensor<T>) -> Result<()> {
     require!(a.dtype() == b.dtype() && a.shape() == b.shape(), "{name} needs operands alike, not {a:?} and {b:?}");
     Ok(())
+}
+
+/// The hand-written kernels have no variants for `i16`, so it goes through `i32`, which wraps to the same values.
+fn through_i32(stream: &Stream, x: &Tensor, operation: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    cast(stream, &operation(&cast(stream, x, DType::I32)?)?, x.dtype())
 }
 
 /// The type in which partial results of `dtype` are kept.

@@ -6,9 +6,9 @@ use std::f64::consts::TAU;
 use super::map::generate;
 use crate::build::abi::DType;
 use crate::error::{Error, Result};
-use crate::expr::Expr;
-use crate::expr::real::Real;
-use crate::expr::trace::{Kind, Op, Scalar};
+use crate::kernel::formula::position;
+use crate::kernel::ir::{Kind, Op, Real};
+use crate::kernel::{Expr, element};
 use crate::runtime::{Element, Stream, Tensor, Work};
 
 /// Uniform floats in `[0, 1)`, or integers over their type's whole range.
@@ -31,7 +31,7 @@ pub fn uniform<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, seed: u6
         DType::F32 => fraction(first, 24, Kind::F32),
         DType::F64 => fraction(first, 26, Kind::F64) + fraction(second, 27, Kind::F64) * 0.5_f64.powi(26),
         DType::I64 => first.convert(Kind::I64) * 2.0_f64.powi(32) + second.convert(Kind::I64),
-        dtype => first.convert(Kind::of(dtype)),
+        dtype => first.convert(element::kind(dtype)),
     })
 }
 
@@ -44,7 +44,7 @@ pub fn normal<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, seed: u64
     random(stream, "normal", shape.as_ref(), seed, |[first, second]| {
         let above_zero = (first | 1.0).convert(Kind::F32) * 0.5_f64.powi(32);
         let radius = (above_zero.call("ln") * -2.0).apply(Op::Sqrt);
-        (radius * (fraction(second, 24, Kind::F32) * TAU).call("cos")).convert(Kind::of(T::DTYPE))
+        (radius * (fraction(second, 24, Kind::F32) * TAU).call("cos")).convert(element::kind(T::DTYPE))
     })
 }
 
@@ -61,15 +61,15 @@ fn random<T: Element>(
     let bytes = shape.iter().fold(size_of::<T>(), |bytes, &len| bytes.saturating_mul(len));
     let _operation = stream.operation(name, Work::bytes(bytes));
     generate(stream, shape, || {
-        let key = [seed & 0xffff_ffff, seed >> 32].map(|word| Real::scalar(Scalar::Given(Kind::U32, word)));
-        let value = shape_bits(threefry(key, Real::position()));
+        let key = [seed & 0xffff_ffff, seed >> 32].map(|word| Real::scalar(Kind::U32, word));
+        let value = shape_bits(threefry(key, [false, true].map(|high| position(None, high))));
         Expr::new(T::DTYPE, value, value).with(value)
     })
 }
 
 /// The leading `bits` of a word, as an exact fraction.
 fn fraction(word: Real, bits: u8, kind: Kind) -> Real {
-    word.apply(Op::ShiftRight(32 - bits)).convert(kind) * 0.5_f64.powi(bits.into())
+    (word >> u32::from(32 - bits)).convert(kind) * 0.5_f64.powi(bits.into())
 }
 
 fn threefry([low, high]: [Real; 2], counter: [Real; 2]) -> [Real; 2] {

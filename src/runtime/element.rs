@@ -33,13 +33,32 @@ pub(crate) fn check_arithmetic(dtype: DType) -> Result<()> {
 }
 
 macro_rules! elements {
-    ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
+    ($($rust:ty => $dtype:ident),*) => {
+        $(impl sealed::Sealed for $rust {}
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
+        })*
+
+        /// What `type_name` gives for the type.
+        pub(crate) fn rust_name(dtype: DType) -> &'static str {
+            match dtype {
+                $(DType::$dtype => std::any::type_name::<$rust>(),)*
+            }
         }
-    )*};
+
+        /// One element's bytes as text.
+        pub(super) fn show(dtype: DType, bytes: &[u8], precision: Option<usize>) -> String {
+            match dtype {
+                $(DType::$dtype => {
+                    let value: $rust = bytemuck::pod_read_unaligned(bytes);
+                    precision.map_or_else(|| value.to_string(), |digits| format!("{value:.digits$}"))
+                })*
+            }
+        }
+    };
 }
 
-elements!(u8 => U8, i32 => I32, u32 => U32, i64 => I64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
-elements!(Complex<f32> => C32, Complex<f64> => C64, i8 => I8, e4m3 => E4M3);
+elements! {
+    u8 => U8, i8 => I8, i16 => I16, i32 => I32, u32 => U32, i64 => I64, e4m3 => E4M3, f16 => F16, bf16 => BF16,
+    f32 => F32, f64 => F64, Complex<f32> => C32, Complex<f64> => C64
+}

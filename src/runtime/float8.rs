@@ -66,6 +66,12 @@ impl PartialEq for e4m3 {
     }
 }
 
+impl fmt::Display for e4m3 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.to_f32(), f)
+    }
+}
+
 impl fmt::Debug for e4m3 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.to_f32().fmt(f)

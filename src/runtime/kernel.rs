@@ -22,6 +22,8 @@ pub struct Kernel {
     pub(crate) shared_bytes: usize,
     ptx: Ptx,
     wgsl: Option<Cow<'static, str>>,
+    /// Whether the WGSL declares its buffers itself.
+    has_bindings: bool,
     spirv: Option<Cow<'static, [u8]>>,
     /// Its address is also the kernel's identity, in an engine's table of loaded programs.
     signature: OnceLock<Result<Arc<Signature>>>,
@@ -67,6 +69,7 @@ impl Kernel {
             shared_bytes: 0,
             ptx,
             wgsl: None,
+            has_bindings: false,
             spirv: None,
             signature: OnceLock::new(),
         })
@@ -96,6 +99,7 @@ impl Kernel {
             shared_bytes,
             ptx: Ptx::Tiered(ptx),
             wgsl: if let Some(text) = wgsl { Some(Cow::Borrowed(text)) } else { None },
+            has_bindings: false,
             spirv: if let Some(bytes) = spirv { Some(Cow::Borrowed(bytes)) } else { None },
             signature: OnceLock::new(),
         }
@@ -121,13 +125,18 @@ impl Kernel {
         self.ptx.embedded_for(tier).map(|(built_for, _)| *built_for)
     }
 
+    /// The PTX that a device of this tier would run.
+    pub(crate) fn ptx_at(&self, tier: Tier) -> Option<String> {
+        self.ptx.at(tier)
+    }
+
     pub(super) fn signature(&self) -> Result<&Arc<Signature>> {
         let parse = || Signature::parse(&self.args, self.constants).map(Arc::new).map_err(Error::InvalidInput);
         self.signature.get_or_init(parse).as_ref().map_err(Error::clone)
     }
 
     /// Whether work on one of `dtypes` may need this kernel.
-    pub(super) fn serves(&self, dtypes: &[DType]) -> bool {
+    pub(crate) fn serves(&self, dtypes: &[DType]) -> bool {
         let types = self.signature().map_or(&[][..], |signature| &signature.variant_types);
         types.is_empty() || types.iter().any(|dtype| dtypes.contains(dtype))
     }
@@ -208,6 +217,7 @@ impl Kernel {
             small_shared_memory,
             immediate_bytes,
             threads,
+            has_bindings: self.has_bindings,
         };
         let expand = |threads| wgsl::expand(source, signature, self.constants, target(threads));
         wgsl::fit_workgroup(self.threads, DEFAULT_SHADER_THREADS.min(max_threads) as u32, expand, threads_of_main)
@@ -267,6 +277,18 @@ impl KernelBuilder {
     /// WGSL with an entry `main`. The engine appends the arguments and bindings.
     pub fn wgsl(mut self, text: impl Into<String>) -> Self {
         self.0.wgsl = Some(text.into().into());
+        self
+    }
+
+    /// As `wgsl`, for code that declares its own buffers.
+    pub(crate) fn wgsl_with_bindings(mut self, text: String) -> Self {
+        self.0.has_bindings = true;
+        self.wgsl(text)
+    }
+
+    /// The shared memory that every launch on CUDA gets.
+    pub(crate) fn shared_bytes(mut self, bytes: usize) -> Self {
+        self.0.shared_bytes = bytes;
         self
     }
 

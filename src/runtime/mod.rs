@@ -43,17 +43,17 @@ mod upload;
 pub(crate) mod kernels {
     include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
-    /// All but the maths library, which is only ever spliced into maps.
+    /// All but the maths library, which is only ever spliced into generated kernels.
     pub fn launchable() -> Vec<&'static super::Kernel> {
-        all().into_iter().filter(|kernel| kernel.name() != MapMath::variants()[0].name()).collect()
+        all().into_iter().filter(|kernel| kernel.name() != MathsLibrary::variants()[0].name()).collect()
     }
 }
 
 pub use arg::Arg;
 pub use audit::Audit;
 pub use builder::EngineBuilder;
-pub(crate) use element::check_arithmetic;
 pub use element::{Element, Untyped};
+pub(crate) use element::{check_arithmetic, rust_name};
 pub use engine::Engine;
 pub use float8::e4m3;
 pub use graph::{Graph, GraphInput, GraphOutput, Recording};

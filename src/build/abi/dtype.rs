@@ -30,6 +30,8 @@ pub enum DType {
     I8,
     /// An [8-bit float](crate::e4m3), for [quantised products](crate::ops::matmul_scaled). It has no other arithmetic.
     E4M3,
+    /// `i16`.
+    I16,
 }
 
 impl DType {
@@ -37,16 +39,16 @@ impl DType {
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 | Self::E4M3 => 1,
-            Self::F16 | Self::BF16 => 2,
+            Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::F64 | Self::C32 => 8,
             Self::C64 => 16,
         }
     }
 
-    /// Whether this is `u8`, `i8`, `i32`, `u32` or `i64`.
+    /// Whether this is `u8`, `i8`, `i16`, `i32`, `u32` or `i64`.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::U8 | Self::I8 | Self::I32 | Self::U32 | Self::I64)
+        matches!(self, Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::U32 | Self::I64)
     }
 
     /// Whether this is one of the complex types.
@@ -90,7 +92,7 @@ impl DType {
 
     pub(crate) fn parse(name: &str) -> Option<Self> {
         use DType::*;
-        [U8, I32, U32, I64, F16, BF16, F32, F64, C32, C64, I8, E4M3].into_iter().find(|t| t.to_string() == name)
+        [U8, I32, U32, I64, F16, BF16, F32, F64, C32, C64, I8, E4M3, I16].into_iter().find(|t| t.to_string() == name)
     }
 }
 

@@ -42,6 +42,7 @@ fn type_name(dtype: DType) -> &'static str {
     match dtype {
         DType::U8 => "uint8_t",
         DType::I8 => "int8_t",
+        DType::I16 => "int16_t",
         DType::E4M3 => "e4m3",
         DType::I32 => "int32_t",
         DType::U32 => "uint32_t",

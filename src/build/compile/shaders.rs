@@ -20,6 +20,7 @@ pub fn check_wgsl(source: &Source, declaration: &Declaration) -> Result<String> 
     for variant in &declaration.variants {
         for (subgroups, immediate_bytes) in [(true, 128), (false, 0)] {
             let target = wgsl::Target {
+                has_bindings: false,
                 subgroups,
                 rounds_halves: subgroups,
                 fast_math: !subgroups,

@@ -2,11 +2,11 @@
 
 use std::f64::consts::TAU;
 
+use super::roots::{Index, Point, root, rotate};
 use crate::fft::lengths::prime_factors;
-use crate::fft::program::{Complex, Index};
 
 /// The forward transform of `x`.
-pub fn transform<'p>(x: &[Complex<'p>]) -> Vec<Complex<'p>> {
+pub fn transform(x: &[Point]) -> Vec<Point> {
     let len = x.len();
     let outer = match prime_factors(len)[..] {
         [] => return x.to_vec(),
@@ -19,20 +19,20 @@ pub fn transform<'p>(x: &[Complex<'p>]) -> Vec<Complex<'p>> {
     let inner = len / outer;
     let part = |first: usize| transform(&x[first..].iter().copied().step_by(outer).collect::<Vec<_>>());
     let parts: Vec<_> = (0..outer).map(part).collect();
-    let join = |k: usize| transform(&(0..outer).map(|j| parts[j][k].rotate(j * k, len)).collect::<Vec<_>>());
+    let join = |k: usize| transform(&(0..outer).map(|j| rotate(parts[j][k], j * k, len)).collect::<Vec<_>>());
     let joined: Vec<_> = (0..inner).map(join).collect();
     (0..len).map(|k| joined[k % inner][k / inner]).collect()
 }
 
 /// Outputs `k` and `len - k` share their cosine and sine sums, which quarters the work.
-fn odd_prime<'p>(x: &[Complex<'p>]) -> Vec<Complex<'p>> {
+fn odd_prime(x: &[Point]) -> Vec<Point> {
     let (len, half) = (x.len(), x.len() / 2);
     let mut y = vec![(1..=half).fold(x[0], |sum, j| sum + (x[j] + x[len - j])); len];
     for k in 1..=half {
         let angle = |j: usize| TAU * (j * k % len) as f64 / len as f64;
-        let even = (1..=half).fold(x[0], |sum, j| sum + (x[j] + x[len - j]).scale_by(angle(j).cos()));
-        let term = |j: usize| (x[j] - x[len - j]).scale_by(angle(j).sin());
-        let odd = (2..=half).fold(term(1), |sum, j| sum + term(j)).rotate(1, 4);
+        let even = (1..=half).fold(x[0], |sum, j| sum + (x[j] + x[len - j]) * angle(j).cos());
+        let term = |j: usize| (x[j] - x[len - j]) * angle(j).sin();
+        let odd = rotate((2..=half).fold(term(1), |sum, j| sum + term(j)), 1, 4);
         (y[k], y[len - k]) = (even + odd, even - odd);
     }
     y
@@ -41,10 +41,10 @@ fn odd_prime<'p>(x: &[Complex<'p>]) -> Vec<Complex<'p>> {
 /// Multiplies `x[t]` by the root of unity of this `order` at `first + t * step` turns.
 ///
 /// Only the powers of four are evaluated. The rest are short products of those, and so stay accurate.
-pub fn twiddle<'p>(x: &mut [Complex<'p>], first: Index<'p>, step: Index<'p>, order: usize) {
-    let mut roots = vec![Complex::root(first, order)];
+pub fn twiddle(x: &mut [Point], first: Index, step: Index, order: usize) {
+    let mut roots = vec![root(x[0].dtype, first, order)];
     for t in 1..x.len() {
-        let evaluated = Complex::root(step * (1 << (t.ilog2() & !1)), order);
+        let evaluated = root(x[0].dtype, step * (1 << (t.ilog2() & !1)), order);
         let leading = if t.ilog2() % 2 == 0 { evaluated } else { evaluated * evaluated };
         roots.push(roots[t - (1 << t.ilog2())] * leading);
     }

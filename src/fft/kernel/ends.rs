@@ -1,7 +1,10 @@
 //! A pass's loads and stores, and all that is folded into them.
 
 use super::pass::Pass;
-use crate::fft::program::{Complex, Index, Memory, Program, Test};
+use super::roots::{Index, Point, from_real, index, point, root, rotate};
+use crate::kernel::ir::Real;
+use crate::kernel::{Array, Expr, Mask, element};
+use crate::runtime::Untyped;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -52,129 +55,158 @@ pub struct Exit {
     pub sink: Sink,
 }
 
+/// A pass's parameters, in their order. It has the optional ones only if it uses them.
+pub struct Parameters {
+    x: Array,
+    y: Array,
+    window: Option<Array>,
+    chirp: Option<Array>,
+    response: Option<Array>,
+    scale: Real,
+    columns: Index,
+    /// The inner lines.
+    inner: Index,
+    /// The points of a line that `x` has, and that `y` takes.
+    present: Index,
+    kept: Index,
+    /// That of the outer lines, and the other that is not one: of the points, or else of the inner lines.
+    x_strides: [Index; 2],
+    y_strides: [Index; 2],
+}
+
+impl Parameters {
+    pub fn declare(pass: &Pass) -> Self {
+        let (real, complex, [has_window, has_chirp, has_response]) =
+            (pass.limits.real, pass.limits.real.complex(), pass.tables());
+        let x = Array::buffer(if pass.entry.source == Source::Real { real } else { complex }, false);
+        let y = Array::buffer(if pass.exit.sink == Sink::Real { real } else { complex }, true);
+        let weights = if pass.exit.sink == Sink::Untangled { complex } else { real };
+        let [window, chirp, response] = [(has_window, weights), (has_chirp, complex), (has_response, complex)]
+            .map(|(is_used, dtype)| is_used.then(|| Array::buffer(dtype, false)));
+        let scale = Real::parameter(element::kind(real));
+        let ([columns, inner, present, kept], x_strides, y_strides) =
+            (Expr::indices(), Expr::indices(), Expr::indices());
+        Self { x, y, window, chirp, response, scale, columns, inner, present, kept, x_strides, y_strides }
+    }
+}
+
+impl Pass {
+    /// Whether it reads a window, Bluestein's chirp, and that chirp's spectrum.
+    pub fn tables(&self) -> [bool; 3] {
+        let has = |factor| self.exit.factor == Some(factor);
+        [self.entry.windowed, self.entry.chirped || has(Factor::Chirp), self.convolves || has(Factor::Filter)]
+    }
+}
+
 /// One column of a pass: its rank among those of its line, and the way to that line.
 #[derive(Clone, Copy)]
 pub struct Column<'p> {
-    program: &'p Program,
+    given: &'p Parameters,
     pass: &'p Pass,
-    outer: Index<'p>,
-    inner: Index<'p>,
-    pub rank: Index<'p>,
-    exists: Test<'p>,
+    outer: Index,
+    inner: Index,
+    pub rank: Index,
+    exists: Mask,
 }
 
 impl<'p> Column<'p> {
     /// A column past the last reads the last, so that no branch holds the loads apart.
-    pub fn new(program: &'p Program, pass: &'p Pass, number: Index<'p>) -> Self {
-        let (count, per_line) = (program.index_argument("columns"), pass.total / pass.len);
-        let (exists, number) = (number.below(count), number.min(count - program.index(1)));
-        let divide = |number: Index<'p>| {
-            let inner = program.index_argument("inner");
-            (number / inner, number - number / inner * inner)
+    pub fn new(given: &'p Parameters, pass: &'p Pass, number: Index) -> Self {
+        let per_line = pass.total / pass.len;
+        let (exists, number) = (number.lt(given.columns), number.min(given.columns - 1));
+        let divide = |number: Index| {
+            let quotient = Expr::word(number.re / given.inner.re);
+            (quotient, number - quotient * given.inner)
         };
         let (outer, inner, rank) = if pass.interleaved {
             let (rest, inner) = divide(number);
             (rest / per_line, inner, rest % per_line)
         } else {
-            let (outer, inner) =
-                if pass.nested { divide(number / per_line) } else { (number / per_line, program.index(0)) };
+            let (outer, inner) = if pass.nested { divide(number / per_line) } else { (number / per_line, index(0)) };
             (outer, inner, number % per_line)
         };
-        Self { program, pass, outer, inner, rank, exists }
+        Self { given, pass, outer, inner, rank, exists }
     }
 
-    /// `second` names the stride that is not one: that of the points, or else of the inner lines.
-    fn address(self, [outer, second]: [&'static str; 2], position: Index<'p>) -> Index<'p> {
-        let (start, second) = (self.outer * self.program.index_argument(outer), self.program.index_argument(second));
+    fn address(self, [outer, second]: [Index; 2], position: Index) -> Index {
         if self.pass.interleaved {
-            start + self.inner + position * second
+            self.outer * outer + self.inner + position * second
         } else {
-            start + self.inner * second + position
+            self.outer * outer + self.inner * second + position
         }
     }
 
-    fn fetch(self, position: Index<'p>) -> Complex<'p> {
-        let (program, entry) = (self.program, self.pass.entry);
-        let present = entry.padded.then(|| program.index_argument("present"));
-        let read = present.map_or(position, |present| position.min(present - program.index(1)));
-        let at = self.address(["x_outer", "x_second"], read);
-        let value = match (entry.source, entry.windowed) {
-            (Source::Real, false) => program.load_real(Memory::Buffer("x"), at).into(),
-            (Source::Real, true) => {
-                (program.load_real(Memory::Buffer("x"), at) * program.load_real(Memory::Buffer("window"), read)).into()
-            }
-            (_, false) => program.load(Memory::Buffer("x"), at),
-            (_, true) if self.pass.exit.sink == Sink::Untangled => {
-                let (pair, weights) =
-                    (program.load(Memory::Buffer("x"), at), program.load(Memory::Buffer("window"), read));
-                Complex { re: pair.re * weights.re, im: pair.im * weights.im }
-            }
-            (_, true) => program.load(Memory::Buffer("x"), at).scale(program.load_real(Memory::Buffer("window"), read)),
-        };
-        present.map_or(value, |present| value.or(position.below(present), program.real(0.0).into()))
+    fn fetch(self, position: Index) -> Point {
+        let (given, entry) = (self.given, self.pass.entry);
+        let read = if entry.padded { position.min(given.present - 1) } else { position };
+        let value: Point = given.x.load(self.address(given.x_strides, read));
+        let value = if entry.source == Source::Real { from_real(value.re) } else { value };
+        // A window on samples in pairs has a weight for each part.
+        let weights = given.window.map(|window| window.load::<Untyped>(read));
+        let value = weights.map_or(value, |weights| point(value.re * weights.re, value.im * weights.im));
+        if entry.padded { position.lt(given.present).select(value, 0) } else { value }
     }
 
     /// The point at `position` of the line.
-    pub fn load(self, position: Index<'p>) -> Complex<'p> {
-        let (program, Pass { entry, total, .. }) = (self.program, *self.pass);
-        if entry.chirped && position.least() >= total / 2 {
-            return program.real(0.0).into();
+    pub fn load(self, position: Index) -> Point {
+        let Pass { entry, total, limits, .. } = *self.pass;
+        if entry.chirped && least(position) >= total / 2 {
+            return from_real(self.given.scale.literal(0.0));
         }
         let value = match entry.source {
             Source::Complex | Source::Real => self.fetch(position),
             Source::Hermitian(len) => {
-                let value = self.fetch(position.min(program.index(len) - position));
+                let value = self.fetch(position.min(index(len) - position));
                 // NumPy ignores the imaginary parts of the two points that are their own mirrors.
-                let is_unpaired = (position * 2 % len).below(program.index(1));
-                let value = Complex::from(value.re).or(is_unpaired, value);
-                value.or(position.below(program.index(len / 2 + 1)), value.conj())
+                let value = (position * 2 % len).lt(1).select(from_real(value.re), value);
+                position.lt(len / 2 + 1).select(value, value.conjugate())
             }
             Source::Tangled => {
-                let [near, far] = [position, program.index(total) - position].map(|at| {
+                let [near, far] = [position, index(total) - position].map(|at| {
                     let value = self.fetch(at);
-                    Complex::from(value.re).or(position.below(program.index(1)), value)
+                    position.lt(1).select(from_real(value.re), value)
                 });
-                near + far.conj() + ((near - far.conj()) * Complex::root(position, 2 * total).conj()).rotate(3, 4)
+                let odd = (near - far.conjugate()) * root(limits.real, position, 2 * total).conjugate();
+                near + far.conjugate() + rotate(odd, 3, 4)
             }
         };
-        let value = if entry.conjugated { value.conj() } else { value };
+        let value = if entry.conjugated { value.conjugate() } else { value };
         if entry.chirped { value * self.chirp(position) } else { value }
     }
 
-    fn chirp(self, position: Index<'p>) -> Complex<'p> {
-        self.program.load(Memory::Buffer("chirp"), position).conj()
+    fn chirp(self, position: Index) -> Point {
+        self.given.chirp.expect("`tables` lists it").load(position).conjugate()
     }
 
-    pub fn filter(self, position: Index<'p>, value: Complex<'p>) -> Complex<'p> {
-        (value * self.program.load(Memory::Buffer("response"), position)).conj()
+    pub fn filter(self, position: Index, value: Point) -> Point {
+        (value * self.given.response.expect("`tables` lists it").load::<Untyped>(position)).conjugate()
     }
 
-    pub fn store(self, position: Index<'p>, value: Complex<'p>, guard: Test<'p>) {
-        let (program, exit) = (self.program, self.pass.exit);
+    pub fn store(self, position: Index, value: Point, guard: Mask) {
+        let (given, exit) = (self.given, self.pass.exit);
         let value = match exit.factor {
             None => value,
             Some(Factor::Filter) => self.filter(position, value),
-            Some(Factor::Chirp) if position.least() >= self.pass.total / 2 => return,
-            Some(Factor::Chirp) => value.conj() * self.chirp(position),
+            Some(Factor::Chirp) if least(position) >= self.pass.total / 2 => return,
+            Some(Factor::Chirp) => value.conjugate() * self.chirp(position),
         };
-        let value = if exit.conjugated { value.conj() } else { value };
-        let value = if exit.scaled { value.scale(program.real_argument("scale")) } else { value };
-        let guard = guard & self.exists;
-        let guard = if exit.cut { guard & position.below(program.index_argument("kept")) } else { guard };
-        let at = self.address(["y_outer", "y_second"], position);
-        match exit.sink {
-            Sink::Real => program.store_real(Memory::Buffer("y"), at, value.re, guard),
-            _ => program.store(Memory::Buffer("y"), at, value, guard),
-        }
+        let value = if exit.conjugated { value.conjugate() } else { value };
+        let value = if exit.scaled { value.times(given.scale) } else { value };
+        let guard = if exit.cut { guard & self.exists & position.lt(given.kept) } else { guard & self.exists };
+        let value = value.cast_to::<Untyped>(given.y.dtype);
+        given.y.store_packet(self.address(given.y_strides, position), &[value], guard);
     }
 
     /// Stores point `k` of a real signal's spectrum, from points `k` and `-k` of that of its pairs.
-    pub fn untangle(self, k: Index<'p>, [near, far]: [Complex<'p>; 2], guard: Test<'p>) {
-        let (program, len) = (self.program, self.pass.len);
-        let odd = ((near - far.conj()) * Complex::root(k, 2 * len)).rotate(1, 4);
-        self.store(k, (near + far.conj() + odd).scale_by(0.5), guard);
-        if k.least() == 0 {
-            self.store(program.index(len), (near.re - near.im).into(), guard & k.below(program.index(1)));
+    pub fn untangle(self, k: Index, [near, far]: [Point; 2], guard: Mask) {
+        let odd = rotate((near - far.conjugate()) * root(near.dtype, k, 2 * self.pass.len), 1, 4);
+        self.store(k, (near + far.conjugate() + odd) * 0.5, guard);
+        if least(k) == 0 {
+            self.store(index(self.pass.len), from_real(near.re - near.im), guard & k.lt(1));
         }
     }
+}
+
+fn least(index: Index) -> usize {
+    index.re.bounds().0 as usize
 }

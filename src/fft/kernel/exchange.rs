@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Rem};
 
 use super::tile::{Limits, Stage, Tile};
 
-/// A number on the host or in a program, so that one formula serves the search and the kernel.
+/// A number on the host or in a kernel, so that one formula serves the search and the kernel.
 pub trait Number:
     Copy + Add<Output = Self> + Mul<usize, Output = Self> + Div<usize, Output = Self> + Rem<usize, Output = Self>
 {

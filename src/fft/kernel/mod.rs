@@ -4,6 +4,7 @@ mod butterfly;
 mod ends;
 mod exchange;
 mod pass;
+pub mod roots;
 pub mod tables;
 mod tile;
 
@@ -15,12 +16,13 @@ pub use ends::{Entry, Exit, Sink, Source};
 pub use pass::Pass;
 pub use tile::Limits;
 
-use super::program::{Footprint, Program, Written};
 use crate::backend::Grid;
 use crate::build::abi::DType;
 use crate::error::Result;
+use crate::kernel::ir::{Settings, trace};
+use crate::kernel::{Array, Context, Expr, element, print};
 use crate::runtime::recent::Recent;
-use crate::runtime::{Arg, Stream, Tensor};
+use crate::runtime::{Arg, Kernel, Stream, Tensor, Untyped};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
@@ -30,11 +32,12 @@ enum Key {
 }
 
 struct Loaded {
-    written: Written,
+    kernel: Kernel,
     /// The columns, or the table's entries, that a block takes.
     per_block: usize,
-    shared_bytes: usize,
 }
+
+const TABLE_THREADS: usize = 256;
 
 static KERNELS: LazyLock<Recent<Key, Arc<Loaded>>> = LazyLock::new(|| Recent::new(512));
 
@@ -52,45 +55,30 @@ impl Pass {
     /// The inner lines of an interleaved pass are contiguous, and otherwise the points are.
     pub fn launch(&self, stream: &Stream, x: &Tensor, y: &mut Tensor, operands: Operands<'_>) -> Result<()> {
         let loaded = KERNELS.get(&Key::Pass(*self), || {
-            let (tile, complex) = (self.tile(), self.limits.real.complex());
-            let program = Program::new(self.limits.real, tile.threads);
-            let footprint = self.write(&program, &tile);
-            let name = format!("fft_{complex}_{}_of_{}", self.len, self.total);
-            let written = program.finish(&name, footprint, self.limits.is_ptx)?;
-            let shared_bytes = footprint.shared * self.limits.place_bytes();
-            Ok(Arc::new(Loaded { written, per_block: tile.columns, shared_bytes }))
+            let tile = self.tile();
+            let kernel = print::kernel(&self.code(&tile)?, stream.capabilities())?;
+            Ok(Arc::new(Loaded { kernel, per_block: tile.columns }))
         })?;
-        let (columns, second) =
-            (x.shape()[0] * x.shape()[1] * (self.total / self.len), 1 + usize::from(self.interleaved));
-        let (y_outer, y_second, kept, mut y) = (y.strides()[0], y.strides()[second], y.shape()[2], Some(y));
-        let argument = |name: &&str| match *name {
-            "x" => Some(Arg::read(x)),
-            "y" => y.take().map(Arg::write),
-            "window" => operands.window.map(Arg::read),
-            "chirp" => operands.convolution.map(|[chirp, _]| Arg::read(chirp)),
-            "response" => operands.convolution.map(|[_, response]| Arg::read(response)),
-            "scale" if self.limits.real == DType::F64 => Some(Arg::scalar(operands.scale)),
-            "scale" => Some(Arg::scalar(operands.scale as f32)),
-            "columns" => Some(Arg::index(columns)),
-            "inner" => Some(Arg::index(x.shape()[1])),
-            "present" => Some(Arg::index(x.shape()[2])),
-            "kept" => Some(Arg::index(kept)),
-            "x_outer" => Some(Arg::index(x.strides()[0])),
-            "x_second" => Some(Arg::index(x.strides()[second])),
-            "y_outer" => Some(Arg::index(y_outer)),
-            "y_second" => Some(Arg::index(y_second)),
-            _ => None,
-        };
-        let arguments: SmallVec<[_; 16]> = loaded.written.arguments.iter().filter_map(argument).collect();
+        let columns = x.shape()[0] * x.shape()[1] * (self.total / self.len);
+        let extents = [columns, x.shape()[1], x.shape()[2], y.shape()[2]];
+        let strides = [x, &*y].map(|view| [view.strides()[0], view.strides()[1 + usize::from(self.interleaved)]]);
+        let [chirp, response] = [0, 1].map(|table| operands.convolution.map(|tables| &tables[table]));
+        let tables = [operands.window, chirp, response].into_iter().zip(self.tables());
+        let kind = element::kind(self.limits.real);
+
+        let mut arguments: SmallVec<[_; 9]> = [Arg::read(x), Arg::write(y)].into_iter().collect();
+        arguments.extend(tables.filter_map(|(table, is_used)| table.filter(|_| is_used).map(Arg::read)));
+        arguments.push(kind.argument(kind.bits(operands.scale)));
+        arguments.extend([&extents[..], &strides[0], &strides[1]].map(Arg::indices));
         // SAFETY: the kernel follows the views' strides, clamps its loads and guards its stores by
         // their shapes, and gives each point of `y` one writer.
-        unsafe { stream.launch(&loaded.written.kernel, loaded.grid(columns), &arguments) }
+        unsafe { stream.launch(&loaded.kernel, loaded.grid(columns), &arguments) }
     }
 }
 
 impl Loaded {
     fn grid(&self, count: usize) -> Grid {
-        Grid::blocks(count.div_ceil(self.per_block)).shared_bytes(self.shared_bytes)
+        Grid::blocks(count.div_ceil(self.per_block))
     }
 }
 
@@ -100,23 +88,23 @@ pub fn table(
     (name, key): (&'static str, [u64; 2]),
     dtype: DType,
     count: usize,
-    write: impl FnOnce(&Program),
+    entry: impl FnOnce(tables::Place) -> Expr<Untyped>,
 ) -> Result<Tensor> {
     let limits = Limits::new(stream.capabilities(), dtype.real());
     let loaded = KERNELS.get(&Key::Table(limits, name, key), || {
-        let program = Program::new(limits.real, tables::THREADS);
-        write(&program);
-        let written =
-            program.finish(&format!("{name}_{dtype}"), Footprint { shared: 0, resident: 1 }, limits.is_ptx)?;
-        Ok(Arc::new(Loaded { written, per_block: tables::THREADS, shared_bytes: 0 }))
+        let settings =
+            Settings { checked: false, relaxed: true, ..Settings::new(format!("{name}_{dtype}"), TABLE_THREADS) };
+        let code = trace::kernel(settings, || {
+            let (table, [count]) = (Array::buffer(dtype, true), Expr::indices());
+            let at = Context::unchecked(TABLE_THREADS).thread_index();
+            table.store_packet(at, &[entry(tables::Place { dtype, at, count })], at.lt(count));
+        })?;
+        Ok(Arc::new(Loaded { kernel: print::kernel(&code, stream.capabilities())?, per_block: TABLE_THREADS }))
     })?;
-    let mut table = stream.output(dtype, &[count])?;
-    let mut arguments = [Arg::index(count), Arg::write(&mut table)];
-    if loaded.written.arguments[0] == "y" {
-        arguments.reverse();
-    }
+    let (mut table, counts) = (stream.output(dtype, &[count])?, [count]);
+    let arguments = [Arg::write(&mut table), Arg::indices(&counts)];
     // SAFETY: each thread below `count` writes its own entry.
-    unsafe { stream.launch(&loaded.written.kernel, loaded.grid(count), &arguments) }?;
+    unsafe { stream.launch(&loaded.kernel, loaded.grid(count), &arguments) }?;
     Ok(table)
 }
 
@@ -142,10 +130,7 @@ mod tests {
         let untangled = Pass { exit: Exit { sink: Sink::Untangled, ..Exit::default() }, ..whole(64, false) };
         let (long, prime) = (whole(1 << 14, true).split(), whole(37, false).by_convolution(80));
         for pass in [vec![tangled, untangled], long, prime].concat() {
-            let tile = pass.tile();
-            let program = Program::new(DType::F32, tile.threads);
-            let footprint = pass.write(&program, &tile);
-            assert!(translates(&program.finish("fft", footprint, false).unwrap().kernel));
+            assert!(translates(&print::kernel(&pass.code(&pass.tile()).unwrap(), &modern_device()).unwrap()));
         }
     }
 }

@@ -6,11 +6,15 @@
 //! memory between stages. Each point is read once and written once, so memory bounds the speed.
 
 use super::butterfly;
-use super::ends::{Column, Entry, Exit, Factor, Sink};
+use super::ends::{Column, Entry, Exit, Factor, Parameters, Sink};
 use super::exchange::{Exchange, locate};
+use super::roots::{Index, Point, from_real, index};
 use super::tile::{Demand, Limits, Stage, Tile};
+use crate::error::Result;
 use crate::fft::lengths;
-use crate::fft::program::{Complex, Footprint, Index, Memory, Program, Real, Test};
+use crate::kernel::ir::{Code, Real, Settings, trace};
+use crate::kernel::{Array, Context, Expr, Mask};
+use crate::runtime::Untyped;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pass {
@@ -32,11 +36,21 @@ pub struct Pass {
 /// One of a thread's butterflies in a stage.
 struct Butterfly<'p> {
     /// Its column in the tile, and its rank in that column.
-    slot: Index<'p>,
-    rank: Index<'p>,
-    exists: Test<'p>,
+    slot: Index,
+    rank: Index,
+    exists: Mask,
     column: Column<'p>,
-    points: Vec<Complex<'p>>,
+    points: Vec<Point>,
+}
+
+/// A block's work on a pass.
+struct Block<'p> {
+    k: Context,
+    pass: &'p Pass,
+    tile: &'p Tile,
+    given: Parameters,
+    /// Of complex numbers in PTX, and of reals in WGSL.
+    shared: Array,
 }
 
 impl Pass {
@@ -77,74 +91,82 @@ impl Pass {
         Tile::plan(self.limits, demand)
     }
 
-    pub fn write(&self, program: &Program, tile: &Tile) -> Footprint {
-        let (mut shared, mut held, mut before): (_, Vec<Butterfly<'_>>, Option<Stage>) = (0, Vec::new(), None);
-        for &stage in &tile.stages {
-            held = match before {
-                None => self.load(program, tile, stage),
-                Some(before) if before.done * before.radix == self.len && stage.radix > 1 => {
-                    held.iter_mut().for_each(|butterfly| self.filter(butterfly, stage));
-                    held
-                }
-                Some(before) => {
-                    let exchange = Exchange::plan(self.limits, tile, before, stage);
+    pub fn code(&self, tile: &Tile) -> Result<Code> {
+        // The last radix of one transform leaves a thread the points that the next transform needs first.
+        let stays = |before: Stage, stage: Stage| before.done * before.radix == self.len && stage.radix > 1;
+        let plan =
+            |pair: &[Stage]| (!stays(pair[0], pair[1])).then(|| Exchange::plan(self.limits, tile, pair[0], pair[1]));
+        let exchanges = Vec::from_iter(tile.stages.windows(2).map(plan));
+        let places = exchanges.iter().flatten().map(|exchange| exchange.pitch * tile.columns).max().unwrap_or(0);
+
+        let (real, complex) = (self.limits.real, self.limits.real.complex());
+        let named = Settings::new(format!("fft_{complex}_{}_of_{}", self.len, self.total), tile.threads);
+        let settings = Settings { checked: false, relaxed: true, resident: Some(tile.resident(self.limits)), ..named };
+        trace::kernel(settings, || {
+            let (k, given) = (Context::unchecked(tile.threads), Parameters::declare(self));
+            let shared = Array::shared(if self.limits.is_ptx { complex } else { real }, places);
+            Block { k, pass: self, tile, given, shared }.write(&exchanges);
+        })
+    }
+}
+
+impl Block<'_> {
+    /// There is an entry of `exchanges` between each two stages.
+    fn write(&self, exchanges: &[Option<Exchange>]) {
+        let (stages, mut held, mut has_exchanged) = (&self.tile.stages, Vec::new(), false);
+        for (number, &stage) in stages.iter().enumerate() {
+            match number.checked_sub(1).map(|before| (stages[before], exchanges[before])) {
+                None => held = self.load(stage),
+                Some((_, None)) => held.iter_mut().for_each(|butterfly| self.filter(butterfly, stage)),
+                Some((before, Some(exchange))) => {
                     // Every thread must have read the last exchange.
-                    if shared > 0 {
-                        program.barrier();
+                    if std::mem::replace(&mut has_exchanged, true) {
+                        self.k.barrier();
                     }
-                    shared = shared.max(exchange.pitch * tile.columns);
-                    self.exchange(program, tile, exchange, &held, [before, stage])
+                    held = self.exchange(exchange, &held, [before, stage]);
                 }
-            };
+            }
             for Butterfly { rank, points, .. } in held.iter_mut().filter(|_| stage.radix > 1) {
-                butterfly::twiddle(points, program.index(0), *rank % stage.done, stage.done * stage.radix);
+                butterfly::twiddle(points, index(0), *rank % stage.done, stage.done * stage.radix);
                 *points = butterfly::transform(points);
             }
-            before = Some(stage);
         }
         held.iter().for_each(|butterfly| self.store(butterfly));
-        Footprint { shared, resident: tile.resident(self.limits) }
     }
 
     /// A thread with no butterfly left repeats the last, and stores nothing.
-    fn butterflies<'p>(&'p self, program: &'p Program, tile: &Tile, stage: Stage) -> Vec<Butterfly<'p>> {
-        let count = tile.columns * self.len / stage.radix;
+    fn butterflies(&self, stage: Stage) -> Vec<Butterfly<'_>> {
+        let (tile, count) = (self.tile, self.tile.columns * self.pass.len / stage.radix);
         let butterfly = |round: usize| {
-            let number = program.thread() + round * tile.threads;
-            let (slot, rank) = locate(tile, stage, number.min(program.index(count - 1)));
-            let column = Column::new(program, self, program.block() * tile.columns + slot);
-            Butterfly { slot, rank, exists: number.below(program.index(count)), column, points: Vec::new() }
+            let number = self.k.thread() + round * tile.threads;
+            let (slot, rank) = locate(tile, stage, number.min(count - 1));
+            let column = Column::new(&self.given, self.pass, self.k.block() * tile.columns + slot);
+            Butterfly { slot, rank, exists: number.lt(count), column, points: Vec::new() }
         };
         (0..tile.rounds(stage)).map(butterfly).collect()
     }
 
-    fn load<'p>(&'p self, program: &'p Program, tile: &Tile, stage: Stage) -> Vec<Butterfly<'p>> {
-        let (mut held, apart) = (self.butterflies(program, tile, stage), self.len / stage.radix);
+    fn load(&self, stage: Stage) -> Vec<Butterfly<'_>> {
+        let Pass { total, len, done, .. } = *self.pass;
+        let (mut held, apart) = (self.butterflies(stage), len / stage.radix);
         for Butterfly { rank, column, points, .. } in &mut held {
-            let load = |t: usize| column.load(column.rank + (*rank + t * apart) * (self.total / self.len));
+            let load = |t: usize| column.load(column.rank + (*rank + t * apart) * (total / len));
             *points = (0..stage.radix).map(load).collect();
         }
         for Butterfly { rank, column, points, .. } in &mut held {
-            let turns = column.rank % self.done;
-            butterfly::twiddle(points, turns * *rank, turns * apart, self.done * self.len);
+            let turns = column.rank % done;
+            butterfly::twiddle(points, turns * *rank, turns * apart, done * len);
         }
         held
     }
 
-    fn exchange<'p>(
-        &'p self,
-        program: &'p Program,
-        tile: &Tile,
-        exchange: Exchange,
-        held: &[Butterfly<'p>],
-        stages: [Stage; 2],
-    ) -> Vec<Butterfly<'p>> {
-        let hand_over = |part| self.hand_over(program, tile, exchange, held, stages, part);
-        if self.limits.is_ptx {
+    fn exchange(&self, exchange: Exchange, held: &[Butterfly<'_>], stages: [Stage; 2]) -> Vec<Butterfly<'_>> {
+        let hand_over = |part| self.hand_over(exchange, held, stages, part);
+        if self.pass.limits.is_ptx {
             return hand_over(None);
         }
         let mut next = hand_over(Some(|point| point.re));
-        program.barrier();
+        self.k.barrier();
         for (butterfly, imaginary) in next.iter_mut().zip(hand_over(Some(|point| point.im))) {
             butterfly.points.iter_mut().zip(imaginary.points).for_each(|(point, part)| point.im = part.re);
         }
@@ -152,35 +174,30 @@ impl Pass {
     }
 
     /// One trip through shared memory: of whole points, or of one `part` of each, which arrives as a real point.
-    fn hand_over<'p>(
-        &'p self,
-        program: &'p Program,
-        tile: &Tile,
+    fn hand_over(
+        &self,
         exchange: Exchange,
-        held: &[Butterfly<'p>],
+        held: &[Butterfly<'_>],
         [writer, reader]: [Stage; 2],
-        part: Option<fn(Complex<'p>) -> Real<'p>>,
-    ) -> Vec<Butterfly<'p>> {
+        part: Option<fn(Point) -> Real>,
+    ) -> Vec<Butterfly<'_>> {
         for Butterfly { slot, rank, exists, points, .. } in held {
             for (t, &point) in points.iter().enumerate() {
-                let at = exchange.written(writer, *slot, *rank) + t * writer.done;
-                match part {
-                    None => program.store(Memory::Shared, at, point, *exists),
-                    Some(part) => program.store_real(Memory::Shared, at, part(point), *exists),
-                }
+                let value = part.map_or(point, |part| Expr::from_parts(self.shared.dtype, |_| part(point)));
+                self.shared.store_packet(exchange.written(writer, *slot, *rank) + t * writer.done, &[value], *exists);
             }
         }
-        program.barrier();
-        let mut next = self.butterflies(program, tile, reader);
+        self.k.barrier();
+        let (len, mut next) = (self.pass.len, self.butterflies(reader));
         for Butterfly { slot, rank, points, .. } in &mut next {
-            let read = |position| match part {
-                None => program.load(Memory::Shared, exchange.read(*slot, position)),
-                Some(_) => program.load_real(Memory::Shared, exchange.read(*slot, position)).into(),
+            let read = |position| {
+                let value = self.shared.load::<Untyped>(exchange.read(*slot, position));
+                if part.is_some() { from_real(value.re) } else { value }
             };
-            *points = (0..reader.radix).map(|t| read(*rank + t * (self.len / reader.radix))).collect();
-            if reader.radix == 1 && self.exit.sink == Sink::Untangled {
-                let mirror = program.index(self.len) - *rank;
-                points.push(read(mirror.min(mirror - program.index(self.len))));
+            *points = (0..reader.radix).map(|t| read(*rank + t * (len / reader.radix))).collect();
+            if reader.radix == 1 && self.pass.exit.sink == Sink::Untangled {
+                let mirror = index(len) - *rank;
+                points.push(read(mirror.min(mirror - len)));
             }
         }
         next
@@ -188,17 +205,18 @@ impl Pass {
 
     fn filter(&self, butterfly: &mut Butterfly<'_>, stage: Stage) {
         for (t, point) in butterfly.points.iter_mut().enumerate() {
-            *point = butterfly.column.filter(butterfly.rank + t * (self.len / stage.radix), *point);
+            *point = butterfly.column.filter(butterfly.rank + t * (self.pass.len / stage.radix), *point);
         }
     }
 
     fn store(&self, &Butterfly { rank, exists, column, ref points, .. }: &Butterfly<'_>) {
-        if self.exit.sink == Sink::Untangled {
+        let Pass { len, done, exit, .. } = *self.pass;
+        if exit.sink == Sink::Untangled {
             return column.untangle(rank, [points[0], points[1]], exists);
         }
-        let first = column.rank / self.done * (self.done * self.len) + column.rank % self.done;
+        let first = column.rank / done * (done * len) + column.rank % done;
         for (t, point) in points.iter().enumerate() {
-            column.store(first + (rank + t * (self.len / points.len())) * self.done, *point, exists);
+            column.store(first + (rank + t * (len / points.len())) * done, *point, exists);
         }
     }
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #define constant const
+#define thread
 
 template <class To, class From>
 To as_type(From from) {
@@ -30,15 +31,15 @@ T select(T otherwise, U value, bool condition) { return condition ? value : othe
 #include "math.metal"
 
 int main(int count, char**) {
-  const Args args{unsigned(count)};
+  unsigned zero = unsigned(count) >> 31;
   for (int i = 1; i < 4000; i++) {
     // Volatile, so that the sweep's own arithmetic is not merged with the functions'.
     volatile float wide = (i - 2000) * 0.0403f, narrow = (i - 2000) * 0.00403f, base = i * i * 0.37f, power = (i % 97 - 48) * 0.103f;
-    std::printf("exp %.9g 0 %.9g\n", wide, math_exp(wide, args));
-    std::printf("ln %.9g 0 %.9g\n", base, math_ln(base, args));
-    std::printf("tanh %.9g 0 %.9g\n", narrow, math_tanh(narrow, args));
-    std::printf("erfc %.9g 0 %.9g\n", narrow, math_erfc(narrow, args));
+    std::printf("exp %.9g 0 %.9g\n", wide, math_exp(wide, zero));
+    std::printf("ln %.9g 0 %.9g\n", base, math_ln(base, zero));
+    std::printf("tanh %.9g 0 %.9g\n", narrow, math_tanh(narrow, zero));
+    std::printf("erfc %.9g 0 %.9g\n", narrow, math_erfc(narrow, zero));
     std::printf("sin %.9g 0 %.9g\n", wide, math_sin(wide));
-    std::printf("pow %.9g %.9g %.9g\n", base, power, math_pow(base, power, args));
+    std::printf("pow %.9g %.9g %.9g\n", base, power, math_pow(base, power, zero));
   }
 }

@@ -15,7 +15,7 @@ const MAIN: &str = "@compute @workgroup_size(THREADS) fn main() {
 #[test]
 #[ignore = "needs GCC's C++ compiler"]
 fn the_maths_functions_keep_their_precision() {
-    let kernel = Kernel::builder("math", "rank: usize").wgsl([MATH, MAIN].concat()).build().unwrap();
+    let kernel = Kernel::builder("math", "unused: usize").wgsl([MATH, MAIN].concat()).build().unwrap();
     let code = to_msl("math", &wgsl(&kernel, &modern_device()).unwrap());
     let functions =
         code.lines().filter(|line| !line.starts_with("#include")).take_while(|line| !line.contains("main_"));

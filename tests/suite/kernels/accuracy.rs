@@ -9,7 +9,12 @@ use warpline::{Stream, ops};
 use crate::support::array::read;
 use crate::support::{Outcome, Target, assert_fails, cases, skip_unless};
 
-cases![functions_of_f32_keep_their_bounds, powers_and_quotients_keep_their_bounds, functions_of_f64_keep_their_bounds];
+cases![
+    functions_of_f32_keep_their_bounds,
+    gelu_of_every_half_is_within_its_rounding,
+    powers_and_quotients_keep_their_bounds,
+    functions_of_f64_keep_their_bounds
+];
 
 const EDGES: [f32; 9] = [0.0, 1.0, 0.5, 2.0, 3.0, 88.7, 1e30, f32::INFINITY, f32::NAN];
 
@@ -37,11 +42,15 @@ fn arguments(rng: &mut Rng, count: usize) -> Vec<f32> {
 
 type Function<T> = (&'static str, fn(Expr<T>) -> Expr<T>, fn(f64) -> f64, fn(f64) -> f64);
 
-fn functions<T>() -> [Function<T>; 9] {
+fn functions<T>() -> [Function<T>; 13] {
     [
         ("sqrt", Expr::sqrt, f64::sqrt, |_| 3.0),
         ("exp", Expr::exp, f64::exp, |_| 3.0),
         ("ln", Expr::ln, f64::ln, |_| 4.0),
+        ("ln_1p", Expr::ln_1p, f64::ln_1p, |_| 4.0),
+        ("log10", Expr::log10, f64::log10, |_| 4.0),
+        ("rsqrt", Expr::rsqrt, |x| 1.0 / x.sqrt(), |_| 4.0),
+        ("silu", Expr::silu, |x| x / (1.0 + (-x).exp()), |x| if x < -87.0 { f64::INFINITY } else { 6.0 }),
         ("sin", Expr::sin, f64::sin, |_| 4.0),
         ("cos", Expr::cos, f64::cos, |_| 4.0),
         ("tanh", Expr::tanh, f64::tanh, |_| 5.0),
@@ -67,6 +76,20 @@ fn functions_of_f32_keep_their_bounds(target: &Target) -> Outcome {
     Ok(())
 }
 
+fn gelu_of_every_half_is_within_its_rounding(target: &Target) -> Outcome {
+    fn run<T: warpline::Element + Into<f64>>(stream: &Stream) -> Outcome {
+        let values: Vec<T> = bytemuck::cast_slice(&Vec::from_iter(0..=u16::MAX)).to_vec();
+        let unrounded = ops::map(stream, &stream.upload(&values, [values.len()])?, |x| x.gelu().cast::<f32>())?;
+        for (got, x) in read(stream, &unrounded)?.into_iter().map(f64::from).zip(values.into_iter().map(Into::into)) {
+            let (wanted, share) = (x * (libm::erfc(-x / SQRT_2) / 2.0), if x > -6.0 { 2e-5 } else { 2e-4 });
+            let is_near = got == wanted || (got - wanted).abs() <= share * wanted.abs() + 1e-36;
+            assert!(is_near || got.is_nan() && wanted.is_nan(), "gelu({x:e}) is {got:e}, not {wanted:e}");
+        }
+        Ok(())
+    }
+    run::<warpline::f16>(&target.stream()?).and(run::<warpline::bf16>(&target.stream()?))
+}
+
 fn powers_and_quotients_keep_their_bounds(target: &Target) -> Outcome {
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(26));
     let (bases, exponents) = (arguments(rng, 300), arguments(rng, 100));
@@ -84,6 +107,7 @@ fn powers_and_quotients_keep_their_bounds(target: &Target) -> Outcome {
         Ok(())
     };
     check("powf", ops::map(stream, (&x, &y), |(x, y)| x.powf(y))?, f64::powf, |y| 4.0 + 2.0 * y.abs())?;
+    check("atan2", ops::map(stream, (&x, &y), |(x, y)| x.atan2(y))?, f64::atan2, |_| 4.0)?;
     check("divide", ops::map(stream, (&x, &y), |(x, y)| x / y)?, |x, y| x / y, |_| 2.5)?;
     check("powi", ops::map(stream, (&x, &y), |(x, _)| x.powi(7))?, |x, _| x.powi(7), |_| 7.0)
 }

@@ -24,6 +24,8 @@ pub struct Target {
     /// Arguments that do not fit travel in a storage buffer, bound after the others.
     pub immediate_bytes: usize,
     pub threads: u32,
+    /// Whether the source declares its buffers itself.
+    pub has_bindings: bool,
 }
 
 impl Target {
@@ -58,6 +60,7 @@ pub fn expand(
     }));
     lines.extend(arguments(signature, target)?);
     let bound = signature.params.iter().filter(|param| matches!(param.kind, ParamKind::Buffer { .. }));
+    let bound = bound.filter(|_| !target.has_bindings);
     lines.extend(bound.enumerate().map(|(binding, param)| buffers::declare(binding, param)));
     Ok(lines.join("\n"))
 }
@@ -66,7 +69,7 @@ pub fn expand(
 fn value_type(dtype: DType) -> &'static str {
     match dtype {
         DType::U8 | DType::U32 => "u32",
-        DType::I8 | DType::I32 => "i32",
+        DType::I8 | DType::I16 | DType::I32 => "i32",
         DType::I64 => "i64",
         DType::E4M3 | DType::F16 | DType::BF16 | DType::F32 => "f32",
         DType::F64 => "f64",

@@ -1,0 +1,106 @@
+//! A kernel as WGSL: its frame and control flow. Step `n` is the value `vn`.
+
+use super::wgsl_memory::Binding;
+use super::{maths, wgsl_step};
+use crate::error::Result;
+use crate::kernel::ir::{Code, Id, Kind, NONE, Op, Parameter, Space, Step};
+
+const SHUFFLE: &str = include_str!("../../../shaders/lib/shuffle.wgsl");
+
+struct Printer<'a> {
+    code: &'a Code,
+    bindings: Vec<Binding<'a>>,
+    text: String,
+    depth: usize,
+    /// Stores that wait to go under one branch on their guard. Drivers do not merge such branches themselves.
+    held: (Id, Vec<String>),
+}
+
+pub fn module(code: &Code) -> Result<String> {
+    let steps = code.live_steps();
+    let has = |is_wanted: fn(&Step) -> bool| steps.iter().any(|(_, step)| is_wanted(step));
+    let (shuffles, calls) = (has(|step| step.op == Op::Shuffle), has(|step| matches!(step.op, Op::Call(_))));
+    let has_f64 = has(|step| step.kind == Kind::F64) || code.memories.iter().any(|memory| memory.cell == Kind::F64);
+
+    let bindings = (0..code.memories.len()).map(|memory| Binding::new(code, memory)).collect();
+    let text = if has_f64 { "enable wgpu_f64;\n" } else { "" }.into();
+    let mut printer = Printer { code, bindings, text, depth: 1, held: (NONE, Vec::new()) };
+    printer.text.extend(printer.bindings.iter().map(Binding::declare));
+    printer.text += "\n@compute @workgroup_size(THREADS)\n";
+    printer.text +=
+        if shuffles { "fn main(at: Position, subgroup: Subgroup) {\n" } else { "fn main(at: Position) {\n" };
+    printer.line(if shuffles { "let thread = join(at, subgroup);" } else { "let thread = at.thread;" });
+    if calls {
+        printer.line("hidden_zero = at.groups.z - 1u;");
+    }
+    steps.iter().try_for_each(|(id, step)| printer.step(*id, step))?;
+    printer.release();
+    Ok([printer.text.as_str(), "}\n", if shuffles { SHUFFLE } else { "" }, if calls { maths::WGSL } else { "" }]
+        .concat())
+}
+
+impl Printer<'_> {
+    fn line(&mut self, line: &str) {
+        self.text.extend(std::iter::repeat_n("    ", self.depth).chain([line, "\n"]));
+    }
+
+    fn release(&mut self) {
+        let (guard, stores) = std::mem::take(&mut self.held);
+        if !stores.is_empty() {
+            self.line(&format!("if v{guard} {{"));
+            stores.iter().for_each(|store| self.line(&format!("    {store}")));
+            self.line("}");
+        }
+    }
+
+    fn step(&mut self, id: usize, step: &Step) -> Result<()> {
+        let (code, [a, b, ..]) = (self.code, step.inputs);
+        let must_follow_stores = match step.op {
+            Op::Store(_) => b != self.held.0,
+            Op::Load(access) => !code.memories[usize::from(access.memory)].is_read_only(),
+            op => op.has_effect(),
+        };
+        if must_follow_stores {
+            self.release();
+        }
+        self.depth -= usize::from(matches!(step.op, Op::Else | Op::End));
+        let line = match step.op {
+            Op::Store(access) => {
+                let store = self.bindings[usize::from(access.memory)].store(step, access);
+                if b != NONE {
+                    self.held.0 = b;
+                    self.held.1.push(store);
+                    return Ok(());
+                }
+                store
+            }
+            Op::Load(access) => {
+                format!("let v{id} = {};", self.bindings[usize::from(access.memory)].load(step, access))
+            }
+            Op::Atomic(access, atomic) => self.bindings[usize::from(access.memory)].atomic(id, step, access, atomic),
+            Op::Argument { parameter, item } => match code.parameters[usize::from(parameter)] {
+                Parameter::Indices(_) => format!("let v{id} = args.p{parameter}_{item};"),
+                _ => format!("let v{id} = args.p{parameter};"),
+            },
+            Op::Variable => format!("var v{id} = v{a};"),
+            Op::Assign => format!("v{a} = v{b};"),
+            Op::If => format!("if v{a} {{"),
+            Op::Else => "} else {".into(),
+            Op::Loop => "loop {".into(),
+            Op::While => format!("if !v{a} {{ break; }}"),
+            Op::End => "}".into(),
+            Op::Barrier if self.reads_what_it_writes() => "storageBarrier(); workgroupBarrier();".into(),
+            Op::Barrier => "workgroupBarrier();".into(),
+            _ => format!("let v{id} = {};", wgsl_step::expression(code, step)?),
+        };
+        self.line(&line);
+        self.depth += usize::from(matches!(step.op, Op::If | Op::Else | Op::Loop));
+        Ok(())
+    }
+
+    /// Whether a barrier must order the accesses to a buffer too, which costs more.
+    fn reads_what_it_writes(&self) -> bool {
+        let is_output = |binding: &&Binding<'_>| matches!(binding.memory.space, Space::Global { writes: true, .. });
+        self.bindings.iter().filter(is_output).any(|binding| binding.is_read)
+    }
+}
