@@ -8,6 +8,7 @@ mod blocking;
 mod builder;
 mod completion;
 mod copy;
+mod display;
 mod download;
 mod element;
 mod engine;
