@@ -23,7 +23,7 @@ pub use indexing::{gather, gather_or_zero, scatter, scatter_or_skip};
 pub use loss::{cross_entropy, cross_entropy_grad, mse, mse_grad};
 pub use map::{Map, cast, map, map_in_place, map_many};
 pub use matmul::{Epilogue, matmul, matmul_as, matmul_fused, matmul_scaled};
-pub use movement::{concatenate, diagflat, full, transpose};
+pub use movement::{concatenate, diagflat, full, stack, transpose};
 pub use nearest::{Metric, Search, nearest};
 pub use normalize::{layer_norm, softmax, softmax_grad};
 pub use quantize::{Quantized, dequantize, quantize};

@@ -48,6 +48,20 @@ pub fn concatenate<T>(stream: &Stream, parts: &[&Tensor<T>], axis: isize) -> Res
     Ok(joined.cast())
 }
 
+/// Joins tensors of one shape along a new axis, which is axis number `axis` of the result.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (xs, ys) = (stream.upload(&[1, 2], [2])?, stream.upload(&[7, 8], [2])?);
+/// assert_eq!(stream.download(&ops::stack(&stream, &[&xs, &ys], -1)?).wait()?, [1, 7, 2, 8]);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn stack<T>(stream: &Stream, parts: &[&Tensor<T>], axis: isize) -> Result<Tensor<T>> {
+    let slices = parts.iter().map(|part| part.unsqueeze(axis)).collect::<Result<Vec<_>>>()?;
+    concatenate(stream, &Vec::from_iter(&slices), axis)
+}
+
 /// A square matrix of zeros with the elements of `x`, in row-major order, on its diagonal.
 pub fn diagflat<T>(stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
     stream.check_usable(&x.core)?;

@@ -107,6 +107,43 @@ impl<T> Tensor<T> {
         Ok(self.view(layout))
     }
 
+    /// Keeps the first and then every `step`th element of one axis. After [`slice`](Self::slice), it is NumPy's
+    /// `start:stop:step`.
+    ///
+    /// ```
+    /// # let stream = warpline::Engine::builder().build()?.stream()?;
+    /// let x = stream.upload(&[0, 1, 2, 3, 4], [5])?;
+    /// assert_eq!(stream.download(&x.slice(0, 1..)?.step_by(0, 2)?).wait()?, [1, 3]);
+    /// # Ok::<(), warpline::Error>(())
+    /// ```
+    pub fn step_by(&self, axis: isize, step: usize) -> Result<Self> {
+        let mut layout = self.core.layout.clone();
+        let axis = layout.axis(axis)?;
+        require!(step > 0, "a step is at least 1; `ops::flip` reverses an axis");
+        layout.strides[axis] *= step.min(layout.shape[axis].max(1));
+        layout.shape[axis] = layout.shape[axis].div_ceil(step);
+        Ok(self.view(layout))
+    }
+
+    /// Adds an axis of length one, which is axis number `axis` of the result.
+    ///
+    /// ```
+    /// # let stream = warpline::Engine::builder().build()?.stream()?;
+    /// assert_eq!(stream.zeros::<f32>([2, 3])?.unsqueeze(-1)?.shape(), [2, 3, 1]);
+    /// # Ok::<(), warpline::Error>(())
+    /// ```
+    #[doc(alias = "expand_dims", alias = "newaxis")]
+    pub fn unsqueeze(&self, axis: isize) -> Result<Self> {
+        let mut layout = self.core.layout.clone();
+        let place = if axis < 0 { (layout.rank() + 1).checked_add_signed(axis) } else { Some(axis as usize) };
+        let Some(place) = place.filter(|&place| place <= layout.rank()) else {
+            return Err(Error::InvalidInput(format!("shape {:?} has no place for a new axis {axis}", self.shape())));
+        };
+        layout.shape.insert(place, 1);
+        layout.strides.insert(place, 1);
+        Ok(self.view(layout))
+    }
+
     /// The same elements in another shape. Fails where that would need a copy; call
     /// [`Stream::copy`](crate::Stream::copy) first.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
@@ -234,6 +271,11 @@ impl<T> Tensor<T> {
             core: Core { allocation: self.core.allocation.clone(), layout, dtype: self.dtype() },
             element: PhantomData,
         }
+    }
+
+    /// Everything from its first element to its last, as one row, for a kernel that is told the strides.
+    pub(crate) fn spanned(&self) -> Self {
+        self.view(Layout::new(&[self.layout().span()], &[1], self.layout().offset))
     }
 
     /// Lends this handle under another layout. Unlike a view, it can be written through.
