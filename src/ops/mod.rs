@@ -4,6 +4,7 @@
 //! accumulate in `f32`. The same call on the same device and driver gives the same bits.
 
 mod activation;
+mod arange;
 pub(crate) mod indexing;
 mod loss;
 pub(crate) mod map;
@@ -19,6 +20,7 @@ mod scan;
 pub(crate) mod sort;
 
 pub use activation::{Activation, activate, activation_grad};
+pub use arange::arange;
 pub use indexing::{gather, gather_or_zero, scatter, scatter_or_skip};
 pub use loss::{cross_entropy, cross_entropy_grad, mse, mse_grad};
 pub use map::{Map, cast, map, map_in_place, map_many};
