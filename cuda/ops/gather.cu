@@ -1,5 +1,6 @@
 // Moves elements of WIDTH bytes between a table [outer, rows, inner] and a list [outer, count, inner],
-// where indices [outer, count] name each item's row. A thread takes one element of the list.
+// where indices [outer, count] name each item's row. A thread takes ITEMS elements of the list, a
+// block's width apart, and loads them all before it stores.
 //
 // The table is the source, or with `scatter` the destination; then an item is written only if
 // check_indices.cu reported no fault and left it the row. The table holds the rows from `first_row` on,
@@ -14,20 +15,28 @@
 
 #include "../include/element.cuh"
 
+constexpr int ITEMS = 4;
+
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
-  const uint32_t i = blockIdx.x * THREADS + threadIdx.x;
-  if (i >= args.total) return;
-  const uint32_t inner = i % args.inner, item = i / args.inner % args.count, outer = i / args.inner / args.count;
-  const uint64_t index = args.indices[outer * args.index_strides[0] + item * args.index_strides[1]];
-  const uint64_t row = index - args.first_row;
-  const uint64_t in_list = outer * args.list_strides[0] + item * args.list_strides[1] + inner * args.list_strides[2];
-  Element* destination = static_cast<Element*>(args.destination);
-  if (row >= args.rows) {
-    if (!args.scatter && index >= args.bound) destination[in_list] = Element{};
-    return;
+  Element values[ITEMS] = {};
+  uint64_t targets[ITEMS];
+  bool stores[ITEMS];
+#pragma unroll
+  for (int j = 0; j < ITEMS; j++) {
+    const uint32_t wanted = (blockIdx.x * ITEMS + j) * THREADS + threadIdx.x, i = min(wanted, args.total - 1);
+    const uint32_t inner = i % args.inner, item = i / args.inner % args.count, outer = i / args.inner / args.count;
+    const auto place = [&](const uint64_t (&strides)[3], uint32_t middle) {
+      return outer * strides[0] + middle * strides[1] + inner * strides[2];
+    };
+    const uint32_t index = __ldg(args.indices + outer * args.index_strides[0] + item * args.index_strides[1]);
+    const uint64_t row = index - args.first_row, in_list = place(args.list_strides, item);
+    const uint64_t in_table = place(args.table_strides, row);
+    bool moves = row < args.rows;
+    if (args.scatter && moves) moves = !args.claims[0] && args.claims[2 + uint64_t(index)] == args.first_item + item;
+    if (moves) values[j] = static_cast<const Element*>(args.source)[args.scatter ? in_list : in_table];
+    targets[j] = args.scatter ? in_table : in_list;
+    stores[j] = wanted < args.total && (moves || (!args.scatter && index >= args.bound));
   }
-  if (args.scatter && (args.claims[0] || args.claims[2 + index] != args.first_item + item)) return;
-  const uint64_t in_table = outer * args.table_strides[0] + row * args.table_strides[1] + inner * args.table_strides[2];
-  const Element* source = static_cast<const Element*>(args.source);
-  destination[args.scatter ? in_table : in_list] = source[args.scatter ? in_list : in_table];
+#pragma unroll
+  for (int j = 0; j < ITEMS; j++) if (stores[j]) static_cast<Element*>(args.destination)[targets[j]] = values[j];
 }

@@ -2,9 +2,14 @@
 
 #include "../lib/element.wgsl"
 
+const ITEMS = 4u;
+
 @compute @workgroup_size(THREADS)
 fn main(at: Position) {
-    let i = thread_index(at);
+    for (var j = 0u; j < ITEMS; j++) { move_element((block_index(at) * ITEMS + j) * THREADS + at.thread); }
+}
+
+fn move_element(i: u32) {
     if i >= args.total { return; }
     let inner = i % args.inner;
     let item = i / args.inner % args.count;

@@ -1,10 +1,14 @@
 //! Gather and scatter.
 
+use super::rows::Rows;
 use crate::backend::Grid;
 use crate::error::{Error, Result, require};
 use crate::runtime::kernels::{CheckIndices, Gather};
-use crate::runtime::layout::{Dims, Layout, span, widen};
+use crate::runtime::layout::{Dims, Layout, broadcast_shapes, span, widen};
 use crate::runtime::{Pending, Stream, Tensor, Work, split};
+
+/// As in `cuda/ops/gather.cu`.
+const ELEMENTS_PER_BLOCK: usize = 256 * 4;
 
 /// The slices of `x` along `axis` that `indices` name, as `numpy.take` has it: the axes of `indices`
 /// take that axis's place.
@@ -54,6 +58,43 @@ pub fn gather_or_zero<T>(stream: &Stream, x: &Tensor<T>, axis: isize, indices: &
     let indices = indices.broadcast([outer, indices.len()])?;
     list.with_layout(items, |list| transfer(stream, &table, list, &indices, None))?;
     Ok(list.cast())
+}
+
+/// For each line of `x` along `axis`, the elements that the same line of `indices` names, as `numpy.take_along_axis` has
+/// it. The two have as many axes, and the other axes broadcast. It is awaited as [`gather`] is.
+///
+/// ```
+/// # use warpline::{Engine, ops};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (scores, labels) = (stream.upload(&[1, 2, 3, 4, 5, 6], [2, 3])?, stream.upload(&[2, 0], [2, 1])?);
+/// let chosen = ops::take_along_axis(&stream, &scores, -1, &labels).wait()?;
+/// assert_eq!(stream.download(&chosen).wait()?, [3, 4]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+#[doc(alias = "take_along_dim")]
+pub fn take_along_axis<T: 'static>(
+    stream: &Stream,
+    x: &Tensor<T>,
+    axis: isize,
+    indices: &Tensor<u32>,
+) -> Pending<Tensor<T>> {
+    Pending::start(stream.engine(), || {
+        stream.check_can_wait()?;
+        let (([_, len, _], _), at) = (arrange(x.layout(), axis, indices)?, x.layout().axis(axis)?);
+        let resized = |shape: &[usize], len: usize| {
+            Dims::from_iter((0..shape.len()).map(|i| if i == at { len } else { shape[i] }))
+        };
+        let lines = broadcast_shapes(&resized(x.shape(), 1), &resized(indices.shape(), 1));
+        let lines = lines.filter(|_| indices.shape().len() == x.shape().len());
+        let lines =
+            lines.ok_or_else(|| Error::InvalidInput(format!("cannot take {indices:?} along axis {axis} of {x:?}")))?;
+        let in_rows = |x: &Tensor| Rows::new(stream, &x.broadcast(resized(&lines, x.shape()[at]))?, Some(axis));
+        let _operation = stream.operation("take_along_axis", Work::bytes(indices.len() * (4 + 2 * x.dtype().size())));
+        let (table, list) = (in_rows(x.as_untyped())?, in_rows(indices.as_untyped())?);
+        let taken = list.restore(stream, &take_along_rows(stream, &table.matrix, &list.matrix)?)?;
+        let claims = check(stream, &flat(stream, indices)?, len, Check::Report)?;
+        Ok(verdict(stream, &claims, len)?.then(|()| Ok(taken.cast())))
+    })
 }
 
 /// Sets the slices of `target` along `axis` that `indices` name, to `values`, which broadcasts to the
@@ -126,7 +167,7 @@ fn enqueue_scatter(
     Ok(claims)
 }
 
-/// `matrix[row, indices[row, i]]`, for indices that are known to be in range.
+/// `matrix[row, indices[row, i]]`, or zero for an index out of range.
 pub(crate) fn take_along_rows(stream: &Stream, matrix: &Tensor, indices: &Tensor) -> Result<Tensor> {
     let mut list = stream.output(matrix.dtype(), indices.shape())?;
     let table = matrix.reshape([matrix.shape()[0], matrix.shape()[1], 1])?;
@@ -143,7 +184,7 @@ pub(crate) fn put(stream: &Stream, target: &mut Tensor, indices: &Tensor<u32>, v
 }
 
 /// The table as `[outer, rows, inner]`, and the shape of the list.
-fn arrange(table: &Layout, axis: isize, indices: &Tensor<u32>) -> Result<([usize; 3], Dims)> {
+pub(super) fn arrange(table: &Layout, axis: isize, indices: &Tensor<u32>) -> Result<([usize; 3], Dims)> {
     let axis = table.axis(axis)?;
     let (before, after) = (&table.shape[..axis], &table.shape[axis + 1..]);
     if indices.len().max(table.shape[axis]) > u32::MAX as usize - 2 {
@@ -153,18 +194,18 @@ fn arrange(table: &Layout, axis: isize, indices: &Tensor<u32>) -> Result<([usize
     Ok(([before.iter().product(), table.shape[axis], after.iter().product()], shape))
 }
 
-fn reshaped(stream: &Stream, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn reshaped(stream: &Stream, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
     stream.check_usable(&x.core)?;
     x.layout().reshape(shape).map_or_else(|| stream.copy(x)?.reshape(shape), |layout| Ok(x.view(layout)))
 }
 
-fn flat(stream: &Stream, indices: &Tensor<u32>) -> Result<Tensor<u32>> {
+pub(super) fn flat(stream: &Stream, indices: &Tensor<u32>) -> Result<Tensor<u32>> {
     stream.contiguous(indices.as_untyped())?.reshape([indices.len()]).map(Tensor::cast)
 }
 
 /// What a pass over the indices finds.
 #[derive(Clone, Copy, PartialEq)]
-enum Check {
+pub(super) enum Check {
     /// Whether one is out of range.
     Report,
     /// The last item that names each row.
@@ -173,7 +214,7 @@ enum Check {
 }
 
 /// The claims that `cuda/ops/check_indices.cu` describes.
-fn check(stream: &Stream, indices: &Tensor<u32>, bound: usize, wanted: Check) -> Result<Tensor<u32>> {
+pub(super) fn check(stream: &Stream, indices: &Tensor<u32>, bound: usize, wanted: Check) -> Result<Tensor<u32>> {
     let (claim, report) = (wanted != Check::Report, wanted != Check::Claim);
     let mut claims = stream.zeros::<u32>([2 + if claim { bound } else { 0 }])?;
     // A claim is a place in the whole list, so only a gather's list can be checked in parts.
@@ -195,7 +236,7 @@ fn check(stream: &Stream, indices: &Tensor<u32>, bound: usize, wanted: Check) ->
     Ok(claims)
 }
 
-fn verdict(stream: &Stream, claims: &Tensor<u32>, len: usize) -> Result<Pending<()>> {
+pub(super) fn verdict(stream: &Stream, claims: &Tensor<u32>, len: usize) -> Result<Pending<()>> {
     Ok(stream.download(&claims.slice(0, ..2)?).then(move |fault| {
         require!(fault[0] == 0, "index {} is out of range for an axis of length {len}", fault[1]);
         Ok(())
@@ -255,7 +296,7 @@ fn transfer(
             };
             // SAFETY: an index outside the table's rows touches no row, and a scatter's claims leave
             // each row one writer.
-            unsafe { kernel.launch(stream, Grid::threads(total)) }
+            unsafe { kernel.launch(stream, Grid::blocks(total.div_ceil(ELEMENTS_PER_BLOCK))) }
         })?;
     }
     Ok(())

@@ -21,7 +21,7 @@ pub(crate) mod sort;
 
 pub use activation::{Activation, activate, activation_grad};
 pub use arange::arange;
-pub use indexing::{gather, gather_or_zero, scatter, scatter_or_skip};
+pub use indexing::{gather, gather_or_zero, scatter, scatter_or_skip, take_along_axis};
 pub use loss::{cross_entropy, cross_entropy_grad, mse, mse_grad};
 pub use map::{Map, cast, map, map_in_place, map_many};
 pub use matmul::{Epilogue, matmul, matmul_as, matmul_fused, matmul_scaled};
