@@ -32,7 +32,7 @@ pub use normalize::{layer_norm, softmax, softmax_grad};
 pub use quantize::{Quantized, dequantize, quantize};
 pub use random::{normal, uniform};
 pub use rearrange::{PadMode, flip, pad, pad_with, roll};
-pub use reduce::{max, mean, min, sum, sum_as};
+pub use reduce::{Over, ReducedAxes, max, mean, min, sum, sum_as, var};
 pub use scan::cumsum;
 pub use sort::{TopK, argmax, argmin, argsort, sort, sort_pairs, top_k};
 

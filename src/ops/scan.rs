@@ -1,12 +1,12 @@
 //! Prefix sums.
 
-use super::{accumulator, check_operand, reduce};
+use super::{accumulator, check_operand, reduce, through_i32};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::DType;
 use crate::error::Result;
 use crate::runtime::kernels::{Scan, ScanChained};
 use crate::runtime::layout::{Layout, span};
-use crate::runtime::{Stream, Tensor, Work, split};
+use crate::runtime::{Stream, Tensor, Untyped, Work, split};
 
 const THREADS: usize = 256;
 /// A tile of `cuda/ops/scan_chained.cu`.
@@ -25,7 +25,11 @@ const WALKED_CHUNK: usize = 64;
 /// ```
 pub fn cumsum<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
     check_operand(stream, x)?;
-    let axis = axis.into().map(|axis| x.layout().axis(axis)).transpose()?;
+    let axis = axis.into();
+    if x.dtype() == DType::I16 {
+        return through_i32(stream, x.as_untyped(), |x| cumsum::<Untyped>(stream, x, axis)).map(Tensor::cast);
+    }
+    let axis = axis.map(|axis| x.layout().axis(axis)).transpose()?;
     let _operation = stream.operation("cumsum", Work::bytes(2 * x.bytes()));
     let sums = scan(stream, &stream.contiguous(x.as_untyped())?, axis)?;
     if axis.is_some() { Ok(sums.cast()) } else { sums.reshape([x.len()]).map(Tensor::cast) }

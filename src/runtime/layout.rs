@@ -183,6 +183,13 @@ impl Layout {
         Self { shape, strides, offset: self.offset }
     }
 
+    /// With `axis` and the next as one, if strides can say that.
+    pub fn merge(&self, axis: usize) -> Option<Self> {
+        let mut shape = self.shape.clone();
+        shape[axis] *= shape.remove(axis + 1);
+        self.reshape(&shape)
+    }
+
     /// Narrowed to one range of each axis. The ranges are in bounds.
     pub fn window<'a>(&self, ranges: impl IntoIterator<Item = &'a Range<usize>>) -> Self {
         let mut window = self.clone();

@@ -97,6 +97,9 @@ pub(crate) fn product(stream: &Stream, a: &Tensor, b: &Tensor, epilogue: Epilogu
     check_operand(stream, a)?;
     check_operand(stream, b)?;
     require!(a.dtype() == b.dtype(), "cannot multiply {} by {}", a.dtype(), b.dtype());
+    if dtype == DType::I16 {
+        return Err(Error::Unsupported("a product of i16, whose sums would soon wrap; cast it to i32".into()));
+    }
     let mismatch =
         |why| Error::InvalidInput(format!("cannot multiply shapes {:?} and {:?}: {why}", a.shape(), b.shape()));
     // Both operands are seen with k last.

@@ -1,10 +1,14 @@
 //! Sum, mean, minimum and maximum.
 
+mod over;
 mod plan;
+mod variance;
 
+pub use over::{Over, ReducedAxes};
 use plan::Pass;
+pub use variance::var;
 
-use super::{cast, check_operand};
+use super::{accumulator, cast, check_operand, through_i32};
 use crate::backend::Grid;
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
@@ -21,7 +25,8 @@ pub(super) enum Op {
     Max,
 }
 
-/// The sum along `axis`, which counts from the end when negative, or of everything with `None`.
+/// The sum along `axis`, which counts from the end when negative, or of everything with `None`. [`Over`] names
+/// several axes, or keeps them.
 ///
 /// Floats are added in a tree, so the error grows with the logarithm of the length. The result has the type of
 /// `x`, so integers wrap; [`sum_as`] widens them.
@@ -34,8 +39,8 @@ pub(super) enum Op {
 /// assert_eq!(stream.download(&ops::sum(&stream, &x, None)?).wait()?, [21]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
-pub fn sum<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
-    reduce(stream, "sum", Op::Sum, x.as_untyped(), axis.into(), x.dtype()).map(Tensor::cast)
+pub fn sum<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
+    over_axes(stream, "sum", Op::Sum, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
 /// As [`sum`], with the elements converted to `dtype` and added in it, like NumPy's `sum(dtype=...)`.
@@ -54,34 +59,64 @@ pub fn sum<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) ->
 ///
 /// # Errors
 /// [`Error::Unsupported`] if the device has no arithmetic for one of the two types.
-pub fn sum_as<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>, dtype: DType) -> Result<Tensor> {
+pub fn sum_as<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes, dtype: DType) -> Result<Tensor> {
     use DType::{BF16, F16, F32, I32, I64, U8, U32};
     stream.engine().check_supports(dtype)?;
     let has_kernel = matches!((x.dtype(), dtype), (U8 | I32 | U32, I64) | (U8, U32) | (F16 | BF16, F32));
     let x = cast(stream, x, if has_kernel { x.dtype() } else { dtype })?;
-    reduce(stream, "sum", Op::Sum, &x, axis.into(), dtype)
+    over_axes(stream, "sum", Op::Sum, &x, &axis.into_over(), dtype)
 }
 
 /// The mean, with `axis` as for [`sum`]. It is NaN over no elements. Integers are refused, because
 /// their own type cannot hold it.
-pub fn mean<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
-    reduce(stream, "mean", Op::Mean, x.as_untyped(), axis.into(), x.dtype()).map(Tensor::cast)
+pub fn mean<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
+    over_axes(stream, "mean", Op::Mean, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
 /// The smallest element, with `axis` as for [`sum`]. A NaN wins, and -0 is below +0. It is an error
 /// over no elements.
-pub fn min<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
-    reduce(stream, "min", Op::Min, x.as_untyped(), axis.into(), x.dtype()).map(Tensor::cast)
+pub fn min<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
+    over_axes(stream, "min", Op::Min, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
 /// The largest element; otherwise as [`min`].
-pub fn max<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
-    reduce(stream, "max", Op::Max, x.as_untyped(), axis.into(), x.dtype()).map(Tensor::cast)
+pub fn max<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
+    over_axes(stream, "max", Op::Max, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
 /// The sums along an axis, rounded once to `dtype`, whose accumulator `x` holds.
 pub(super) fn total(stream: &Stream, x: &Tensor, axis: isize, dtype: DType) -> Result<Tensor> {
     reduce(stream, "sum", Op::Sum, x, Some(axis), dtype)
+}
+
+/// Reduces each run of neighbouring axes in turn, from the last, and rounds to `dtype` only at the end.
+fn over_axes(stream: &Stream, name: &'static str, op: Op, x: &Tensor, over: &Over, dtype: DType) -> Result<Tensor> {
+    let (axes, rank) = (over.resolve(x.layout())?, x.shape().len());
+    let reduced = match axes[..] {
+        _ if axes.len() == rank && rank != 1 => reduce(stream, name, op, x, None, dtype)?,
+        [] => reduce(stream, name, op, &x.unsqueeze(-1)?, Some(-1), dtype)?,
+        [axis] => reduce(stream, name, op, x, Some(axis as isize), dtype)?,
+        _ => {
+            let (mut partial, mut left) = (x.clone(), &axes[..]);
+            while let [earlier @ .., last] = left {
+                let (mut merged, mut axis) = (partial.layout().clone(), *last);
+                left = earlier;
+                while let [earlier @ .., next] = left
+                    && next + 1 == axis
+                    && let Some(layout) = merged.merge(*next)
+                {
+                    (merged, axis, left) = (layout, *next, earlier);
+                }
+                let dtype = if left.is_empty() { dtype } else { accumulator(dtype) };
+                partial = reduce(stream, name, op, &partial.view(merged), Some(axis as isize), dtype)?;
+            }
+            partial
+        }
+    };
+    if !over.keeps() {
+        return Ok(reduced);
+    }
+    reduced.reshape(Dims::from_iter((0..rank).map(|axis| if axes.contains(&axis) { 1 } else { x.shape()[axis] })))
 }
 
 /// The result is of `dtype`.
@@ -97,6 +132,9 @@ fn reduce(
     let orders = matches!(op, Op::Min | Op::Max);
     if (op == Op::Mean && dtype.is_integer()) || (orders && dtype.is_complex()) {
         return Err(Error::Unsupported(format!("{name} of {dtype}")));
+    }
+    if dtype == DType::I16 {
+        return through_i32(stream, x, |x| reduce(stream, name, op, x, axis, DType::I32));
     }
     let axis = axis.map(|axis| x.layout().axis(axis)).transpose()?;
     let count = axis.map_or(x.len(), |axis| x.shape()[axis]);
@@ -116,7 +154,7 @@ fn reduce(
         if outer * inner * pass.chunks == results {
             return run(stream, &pass, op, count, &input, stream.output(dtype, &shape)?);
         }
-        let partials = stream.output(super::accumulator(dtype), &[outer, inner, pass.chunks])?;
+        let partials = stream.output(accumulator(dtype), &[outer, inner, pass.chunks])?;
         let partials = run(stream, &pass, if op == Op::Mean { Op::Sum } else { op }, count, &input, partials)?;
         input = partials.reshape([1, results, partials.len() / results])?;
     }
@@ -125,7 +163,7 @@ fn reduce(
 /// The sums of each `chunk` of `[outer, inner, len]`, in the accumulator's type.
 pub(super) fn chunk_sums(stream: &Stream, x: &Tensor, chunk: usize) -> Result<Tensor> {
     let pass = Pass::plan(stream.capabilities(), x.layout(), x.dtype().size()).with_chunk(x.layout(), chunk);
-    let sums = stream.output(super::accumulator(x.dtype()), &pass.dense_output(x.layout()).shape)?;
+    let sums = stream.output(accumulator(x.dtype()), &pass.dense_output(x.layout()).shape)?;
     run(stream, &pass, Op::Sum, 1, x, sums)
 }
 
