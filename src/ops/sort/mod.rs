@@ -1,5 +1,7 @@
 //! Sorting and selection. All are stable: equal elements keep their order, and the two zeros are equal.
 
+mod best;
+mod network;
 mod order;
 pub(crate) mod radix;
 mod select;
@@ -7,9 +9,9 @@ mod select;
 pub(super) use order::Order;
 use radix::Payload;
 
-use super::check_operand;
 use super::indexing::take_along_rows;
 use super::rows::Rows;
+use super::{cast, check_operand};
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
 use crate::runtime::{Stream, Tensor, Work, check_arithmetic};
@@ -40,6 +42,9 @@ pub fn sort<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -
     let rows = keys(stream, "sort", x, axis.into())?;
     let sorted = match rows.matrix.shape()[1] > select::capacity(stream.capabilities(), x.dtype()) && !x.is_empty() {
         true => radix::sort(stream, &rows.matrix, Order::Ascending, Payload::None)?.0,
+        false if network::suits(stream.capabilities(), &rows.matrix) => {
+            network::sort(stream, &rows.matrix, false)?[0].clone()
+        }
         false => sort_with_positions(stream, &rows.matrix)?[0].clone(),
     };
     rows.restore(stream, &sorted).map(Tensor::cast)
@@ -109,6 +114,12 @@ fn position_of_first<T>(
 ) -> Result<Tensor<u32>> {
     check_operand(stream, x)?;
     let _operation = stream.operation(name, Work::bytes(x.bytes()));
+    let resolved = axis.map(|axis| x.layout().axis(axis)).transpose()?;
+    if !x.dtype().is_complex()
+        && let Some(positions) = best::position_of_first(stream, x.as_untyped(), resolved, order)?
+    {
+        return Ok(positions.cast());
+    }
     let rows = keys(stream, name, x, axis)?;
     require!(rows.matrix.shape()[1] > 0, "{name} needs at least one element, but the shape is {:?}", x.shape());
     first(stream, &rows.matrix, order, 1)?[1].reshape(&rows.kept).map(Tensor::cast)
@@ -130,6 +141,9 @@ fn keys<T>(stream: &Stream, name: &str, x: &Tensor<T>, axis: Option<isize>) -> R
 pub(super) const MAX_LEN: usize = u32::MAX as usize - (1 << 16);
 
 fn sort_with_positions(stream: &Stream, matrix: &Tensor) -> Result<[Tensor; 2]> {
+    if network::suits(stream.capabilities(), matrix) {
+        return network::sort(stream, matrix, true);
+    }
     first(stream, matrix, Order::Ascending, matrix.shape()[1])
 }
 
@@ -137,6 +151,10 @@ pub(super) fn first(stream: &Stream, matrix: &Tensor, order: Order, k: usize) ->
     let shape = [matrix.shape()[0], k];
     if shape.contains(&0) {
         return Ok([stream.output(matrix.dtype(), &shape)?, stream.output(DType::U32, &shape)?]);
+    }
+    if matrix.dtype() == DType::I16 {
+        let [values, positions] = select::first(stream, &cast(stream, matrix, DType::I32)?, order, k)?;
+        return Ok([cast(stream, &values, DType::I16)?, positions]);
     }
     select::first(stream, matrix, order, k)
 }

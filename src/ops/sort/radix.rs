@@ -5,7 +5,7 @@ use super::Order;
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::{DType, Tier};
 use crate::error::Result;
-use crate::ops::{rows, scan};
+use crate::ops::{cast, rows, scan};
 use crate::runtime::kernels::{RadixCount, RadixScatter, RadixScatterWide};
 use crate::runtime::{Stream, Tensor};
 use crate::tuning::table::{Table, take_forced};
@@ -69,11 +69,30 @@ fn pair_threads(table: &Table) -> usize {
 }
 
 /// The sorted rows, and their payload unless it is `None`.
-pub fn sort(stream: &Stream, keys: &Tensor, order: Order, mut payload: Payload) -> Result<(Tensor, Payload)> {
+pub fn sort(stream: &Stream, keys: &Tensor, order: Order, payload: Payload) -> Result<(Tensor, Payload)> {
+    if keys.dtype() == DType::I16 {
+        let (sorted, payload) = sort(stream, &cast(stream, keys, DType::I32)?, order, payload)?;
+        return Ok((cast(stream, &sorted, DType::I16)?, payload));
+    }
+    by_digits(stream, keys, order, keys.dtype().size() as u32, payload)
+}
+
+/// As `sort`, for unsigned keys whose other bytes are zero.
+pub fn sort_by_low_bytes(stream: &Stream, keys: &Tensor, bytes: u32, payload: Payload) -> Result<(Tensor, Payload)> {
+    by_digits(stream, keys, Order::Ascending, bytes, payload)
+}
+
+fn by_digits(
+    stream: &Stream,
+    keys: &Tensor,
+    order: Order,
+    digits: u32,
+    mut payload: Payload,
+) -> Result<(Tensor, Payload)> {
     let (mut keys, pairs) = (stream.contiguous(keys)?, !matches!(payload, Payload::None));
     let (dtype, shape) = (keys.dtype(), [keys.shape()[0], keys.shape()[1]]);
     let tile = Tile::plan(stream.capabilities(), stream.engine().table(), dtype, keys.len(), pairs);
-    for shift in (0..8 * dtype.size() as u32).step_by(8) {
+    for shift in (0..8 * digits).step_by(8) {
         let pass = Pass { stream, tile, order: &order.words(dtype), shift };
         let mut sorted = stream.output(dtype, &shape)?;
         let mut values = stream.output(DType::U32, &[shape[0], if pairs { shape[1] } else { 1 }])?;

@@ -13,6 +13,7 @@ cases![
     sorts_are_stable_for_every_type_and_axis,
     selections_take_the_first_of_equals,
     each_key_width_takes_each_path,
+    short_rows_of_every_padding_are_stable,
     a_large_sort_of_pairs_matches,
     selections_cross_a_binding,
     edge_shapes_follow_numpy,
@@ -64,6 +65,17 @@ fn check_sorts<K: Number, V: Number>(stream: &Stream, rng: &mut Rng, shape: &[us
         assert_same_bits(&sorted[i], &picked(keys, &wanted), &case);
         assert_same_bits(&paired[i], &sorted[i], &case);
         assert_same_bits(&moved[i], &picked(&values, &wanted), &case);
+    }
+    Ok(())
+}
+
+fn short_rows_of_every_padding_are_stable(target: &Target) -> Outcome {
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(208));
+    for len in [9, 16, 17, 64, 100, 255, 257, 1000, 1216, 4096] {
+        let shape = [9000 / len, len];
+        [check_sorts::<f16, u32>, check_sorts::<f32, u32>, check_sorts::<i32, u32>]
+            .iter()
+            .try_for_each(|check| check(stream, rng, &shape, Some(1)))?;
     }
     Ok(())
 }
