@@ -18,6 +18,7 @@ mod rearrange;
 mod reduce;
 pub(crate) mod rows;
 mod scan;
+mod short_softmax;
 pub(crate) mod sort;
 
 pub use activation::{Activation, activate, activation_grad};

@@ -2,7 +2,7 @@
 
 use super::map::cast;
 use super::rows::{self, Rows};
-use super::{accumulator, check_alike, check_float, map, max, mean, sum};
+use super::{accumulator, check_alike, check_float, map, max, mean, short_softmax, sum};
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::DType;
 use crate::error::{Result, require};
@@ -29,7 +29,10 @@ pub fn softmax<T>(stream: &Stream, x: &Tensor<T>, axis: isize) -> Result<Tensor<
     let _operation = stream.operation("softmax", Work::bytes(2 * x.bytes()));
     let rows = Rows::new(stream, x.as_untyped(), Some(axis))?;
     let x = &rows.matrix;
-    let y = if suits_one_kernel(stream.capabilities(), x) {
+    let is_short = !x.is_empty() && x.dtype() != DType::F64 && x.shape()[1] <= short_softmax::MAX_ROW;
+    let y = if is_short && rows::packet_width(&[x]) == 1 {
+        short_softmax::softmax(stream, x)?
+    } else if suits_one_kernel(stream.capabilities(), x) {
         normalize_rows(stream, x, None, x.dtype())?
     } else {
         let powers = shifted_powers(stream, x, &along(stream, max, x, 1)?)?;
