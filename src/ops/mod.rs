@@ -20,6 +20,7 @@ pub(crate) mod rows;
 mod scan;
 mod short_softmax;
 pub(crate) mod sort;
+mod warm_up;
 
 pub use activation::{Activation, activate, activation_grad};
 pub use arange::arange;

@@ -15,7 +15,6 @@ use super::pool::{BufferLocation, MemoryStats, Pool};
 use super::profiler::Profiler;
 use super::programs::Programs;
 use super::stream::Stream;
-use super::{kernels, parallel};
 use crate::backend::{self, AutoRepresentation, Capabilities, Device, DeviceInfo, EngineInfo, Process};
 use crate::build::abi::DType;
 use crate::error::{Error, Result};
@@ -124,25 +123,6 @@ impl Engine {
     pub fn trim(&self, location: BufferLocation) -> Result<()> {
         self.0.process.check()?;
         self.pool(location).trim()
-    }
-
-    /// Compiles the built-in kernels for these element types now, so that no request pays for it.
-    /// Blocks, using every CPU that the process is granted.
-    pub fn warm_up(&self, dtypes: &[DType]) -> Result<()> {
-        let mut wanted = kernels::launchable();
-        wanted.retain(|kernel| kernel.serves(dtypes));
-        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(wanted.len());
-        let queue = parking_lot::Mutex::new(wanted.into_iter());
-        parallel::run(workers, || {
-            std::iter::from_fn(|| queue.lock().next()).try_for_each(|kernel| match self.load(kernel) {
-                // No planner picks a kernel that this device cannot run.
-                Err(Error::Unsupported(_)) => Ok(()),
-                result => result,
-            })
-        })?;
-        // The first launch and the first transfer also set things up in the driver.
-        let stream = self.stream()?;
-        stream.download(&stream.copy(&stream.upload(&[0_u32], [1])?)?).wait().map(drop)
     }
 
     /// Compiles a kernel now, in place of at its first launch. Blocks.

@@ -56,6 +56,9 @@ fn warm_up_loads_what_the_device_can_run(target: &Target) -> Outcome {
     let (before, stream) = (snapshot(), engine.stream()?);
     let x = stream.upload(&[1_u32, 2, 3, 4], [2, 2])?;
     assert_eq!(stream.download(&ops::sum(&stream, &ops::matmul(&stream, &x, &x)?, None)?).wait()?, [54]);
+    let rows = stream.zeros::<u32>([300, 300])?;
+    ops::argsort(&stream, &ops::sort(&stream, &rows, 1)?, 1)?;
+    [Some(0), Some(1), None].into_iter().try_for_each(|axis| ops::argmin(&stream, &rows, axis).map(drop))?;
     assert_eq!(snapshot(), before, "a kernel was compiled after warm_up");
     Ok(())
 }
