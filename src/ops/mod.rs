@@ -5,6 +5,7 @@
 
 mod activation;
 mod arange;
+mod data;
 pub(crate) mod indexing;
 mod loss;
 pub(crate) mod map;
@@ -24,6 +25,10 @@ mod warm_up;
 
 pub use activation::{Activation, activate, activation_grad};
 pub use arange::arange;
+pub use data::{
+    Side, bincount, flatnonzero, histogram, histogram_by_edges, masked_select, median, nonzero, quantiles, scatter_add,
+    scatter_add_or_skip, searchsorted, segment_sum, unique,
+};
 pub use indexing::{gather, gather_or_zero, scatter, scatter_or_skip, take_along_axis};
 pub use loss::{cross_entropy, cross_entropy_grad, mse, mse_grad};
 pub use map::{Map, cast, map, map_in_place, map_many};
