@@ -5,7 +5,8 @@ use super::rows::{self, Rows};
 use crate::backend::Grid;
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
-use crate::runtime::kernels::{QuantizeRows, WidenRows};
+use crate::kernel::{AnyIn, AnyOut, BuiltIn, In, Mask, Word};
+use crate::runtime::kernels::QuantizeRows;
 use crate::runtime::{Element, Stream, Tensor, Untyped, Work};
 
 const THREADS: usize = 256;
@@ -120,7 +121,7 @@ pub fn dequantize<Q>(stream: &Stream, x: &Quantized<Q>) -> Result<Tensor<f32>> {
 /// Eight-bit values as `f16` or `f32`, both of which hold them exactly.
 pub(crate) fn widen(stream: &Stream, values: &Tensor, scales: Option<&Tensor<f32>>, dtype: DType) -> Result<Tensor> {
     let matrix = Rows::new(stream, values, Some(-1))?.matrix;
-    let (count, len, has_scales) = (matrix.shape()[0], matrix.shape()[1], scales.is_some().into());
+    let (count, len, has_scales) = (matrix.shape()[0], matrix.shape()[1], scales.is_some());
     let scales = match scales {
         Some(scales) => stream.contiguous(scales.as_untyped())?.reshape([count, 1]),
         None => stream.output(DType::F32, &[])?.broadcast([count, 1]),
@@ -133,21 +134,26 @@ pub(crate) fn widen(stream: &Stream, values: &Tensor, scales: Option<&Tensor<f32
     }
     for batch in rows::batches_within(stream, [&matrix, &y, &scales], MAX_LAUNCH_BYTES) {
         rows::write(&mut y, &batch, |y| {
-            let (values, scales, total) = (&rows::take(&matrix, &batch), &rows::take(&scales, &batch).cast(), y.len());
-            let stride = matrix.strides()[0];
-            let kernel = WidenRows {
-                quantized: values,
-                scales,
-                y,
-                total: total as u32,
-                len: len as u32,
-                has_scales,
-                stride,
-                width,
-            };
-            // SAFETY: a thread takes one packet below `total`, and rows are whole packets.
-            unsafe { kernel.launch(stream, Grid::threads(total / width)) }
+            let (values, scales) =
+                (&rows::take(&matrix, &batch).spanned(), &rows::take(&scales, &batch).spanned().cast());
+            let (grid, stride) = (Grid::threads(y.len() / width), matrix.strides()[0] / width);
+            WIDEN.launch(stream, (width, has_scales), grid, (values, scales, y, (len / width) as u32, stride as u32))
         })?;
     }
     y.reshape(values.shape())
 }
+
+type Widen = (AnyIn, In<f32>, AnyOut, Word, Word);
+
+/// A thread takes a packet of `width`. A row has `len` packets, and the rows of `values` lie `stride` packets apart.
+const WIDEN: BuiltIn<(usize, bool), Widen> = BuiltIn {
+    name: "widen_rows",
+    threads: 256,
+    body: |k, (width, has_scales), (values, scales, y, len, stride)| {
+        let (at, row) = (k.thread_index(), k.thread_index() / len);
+        let scale = if has_scales { scales.load(row) } else { 1.0.into() };
+        let packet = values.packets(width).load_packet::<Untyped>(row * stride + at % len);
+        let wide = Vec::from_iter(packet.into_iter().map(|value| value.cast::<f32>() * scale));
+        y.packets(width).store_packet(at, &wide, Mask::always());
+    },
+};

@@ -48,7 +48,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// From a list as `cuda/fft/sparse_collect.cu` writes it. `None` if a sample was not finite.
+    /// From a list as the sublinear method collects it. `None` if a sample was not finite.
     pub fn new(list: &[u32], levels: &[f32], bins: usize) -> Option<Self> {
         let (unit, (means, maxima)) = (f64::from(levels[0]) / f64::from(FULL_SCALE), levels[1..].split_at(HASHINGS));
         let left = f64::from(means.iter().sum::<f32>()) / HASHINGS as f64;

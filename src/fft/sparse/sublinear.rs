@@ -16,16 +16,16 @@ use super::{Job, not_finite};
 use crate::backend::Grid;
 use crate::error::Result;
 use crate::fft::fft;
+use crate::kernel::{BuiltIn, In, MAX_LEN, Out, Word};
 use crate::ops::{self, rows};
-use crate::runtime::kernels::{SparseCollect, SparseEstimate, SparseFold, SparseLocate, SparseSubtract, SumSquares};
+use crate::runtime::kernels::{SparseEstimate, SparseFold, SparseLocate, SparseSubtract};
 use crate::runtime::{Pending, Stream, Tensor};
 
 /// Each finds the tones that the last one freed, and corrects those that are known.
 const ROUNDS: usize = 5;
 /// Signals are hashed together up to this many bins in all, which bounds the scratch memory.
 const BINS_AT_ONCE: usize = 1 << 18;
-/// As in `cuda/fft/sum_squares.cu`.
-const SUM_THREADS: usize = 256;
+const THREADS: usize = 256;
 const SUM_ITEMS: usize = 64;
 
 /// Each signal's peaks, and the powers that account for them.
@@ -71,19 +71,32 @@ fn download_lists(stream: &Stream, lists: Tensor<u32>) -> Result<Pending<Vec<u32
 /// The mean squared magnitude of each row of single precision, from every sample.
 pub fn mean_powers(stream: &Stream, signals: &Tensor) -> Result<Tensor<f32>> {
     let (parts, len) = (signals.reinterpret::<f32>()?.into_untyped(), signals.shape()[1]);
-    let blocks = parts.shape()[1].div_ceil(SUM_THREADS * SUM_ITEMS);
-    let mut partials = stream.empty::<f32>([parts.shape()[0], blocks * SUM_THREADS])?.into_untyped();
-    for batch in rows::batches(stream, [&parts, &partials]) {
-        let x = &rows::take(&parts, &batch).cast();
+    let blocks = parts.shape()[1].div_ceil(THREADS * SUM_ITEMS);
+    let mut partials = stream.empty::<f32>([parts.shape()[0], blocks * THREADS])?.into_untyped();
+    for batch in rows::batches_within(stream, [&parts, &partials], MAX_LEN) {
+        let x = rows::take(&parts, &batch);
+        let (len, stride) = (x.shape()[1] as u32, x.strides()[0] as u32);
         rows::write(&mut partials, &batch, |partials| {
-            let (rows, stride, len) = (batch.len() as u32, x.strides()[0], x.shape()[1] as u32);
-            let kernel = SumSquares { x, partials: partials.cast_mut(), rows, stride, len, blocks: blocks as u32 };
-            // SAFETY: reads are clamped to a row, and `partials` has an element for each thread.
-            unsafe { kernel.launch(stream, Grid::blocks(batch.len() * blocks)) }
+            let arguments = (&x.spanned().cast(), partials.cast_mut(), len, stride, blocks as u32);
+            SUM_SQUARES.launch(stream, (), Grid::blocks(batch.len() * blocks), arguments)
         })?;
     }
     ops::map(stream, &ops::sum(stream, &partials, 1)?.cast::<f32>(), |sum| sum / len as f32)
 }
+
+type SumSquares = (In<f32>, Out<f32>, Word, Word, Word);
+
+/// A partial sum for each thread. `blocks` blocks share each row of `len`, and the rows lie `stride` apart.
+const SUM_SQUARES: BuiltIn<(), SumSquares> = BuiltIn {
+    name: "sum_squares",
+    threads: THREADS,
+    body: |k, (), (x, partials, len, stride, blocks)| {
+        let (row, first) = (k.block() / blocks * stride, k.block() % blocks * (THREADS * SUM_ITEMS) + k.thread());
+        let items =
+            (0..SUM_ITEMS).map(|item| first + item * THREADS).map(|at| x.load(at.lt(len).select(row + at, u32::MAX)));
+        partials.store(k.thread_index(), items.fold(0.0.into(), |sum, x| x.mul_add(x, sum)));
+    },
+};
 
 /// The bins, of shape `[signals, HASHINGS, SHIFTS, bins]`.
 fn measure(stream: &Stream, x: &Tensor, factors: &Tensor<u32>, bins: usize) -> Result<Tensor<Complex<f32>>> {
@@ -115,7 +128,7 @@ fn peel(
     let (grid, subtracting) = (Grid::threads(owners.len()), Grid::threads(HASHINGS * owners.len()));
     let (count, len, bins) = (owners.len() as u32, len as u32, most as u32);
     // SAFETY: the kernels reach only slots below `count` and their measurements, and a slot's
-    // amplitude and step are written before it has an owner. A list has room for every slot.
+    // amplitude and step are written before it has an owner.
     unsafe {
         for round in 0..=ROUNDS {
             SparseLocate { residual, factors, owners, candidates, energies, count, len, bins }.launch(stream, grid)?;
@@ -126,12 +139,32 @@ fn peel(
                     .launch(stream, subtracting)?;
             }
         }
-        let per_signal = HASHINGS as u32 * bins;
-        SparseCollect { owners, amplitudes, lists: lists.cast_mut(), count, per_signal }.launch(stream, grid)?;
     }
+    COLLECT.launch(stream, (), grid, (owners, amplitudes, &mut lists, HASHINGS as u32 * bins))?;
     let (means, maxima) = (ops::mean(stream, energies, 2)?, ops::max(stream, energies, 2)?);
     Ok((lists, ops::concatenate(stream, &[&largest, &means, &maxima], 1)?))
 }
+
+type Collect = (In<u32>, In<Complex<f32>>, Out<u32>, Word);
+
+/// Lists each signal's tones, in any order: a count, and then each one's frequency, real and imaginary part. A thread
+/// takes a slot.
+const COLLECT: BuiltIn<(), Collect> = BuiltIn {
+    name: "sparse_collect",
+    threads: THREADS,
+    body: |k, (), (owners, amplitudes, lists, per_signal)| {
+        let slot = k.thread_index();
+        k.when(owners.load(slot).ne(0), || {
+            let (list, amplitude) = (slot / per_signal * (per_signal * 3 + 1), amplitudes.load(slot));
+            let entry = list + lists.fetch_add(list, 1) * 3;
+            for (word, place) in
+                [owners.load(slot) - 1, amplitude.re().to_bits(), amplitude.im().to_bits()].into_iter().zip(1..)
+            {
+                lists.store(entry + place, word);
+            }
+        });
+    },
+};
 
 fn join<T>(stream: &Stream, parts: &[Tensor<T>]) -> Result<Tensor<T>> {
     match parts {

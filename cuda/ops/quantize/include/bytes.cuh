@@ -1,4 +1,4 @@
-// The two 8-bit types, to and from float. The steps for e4m3 are those of src/runtime/float8.rs.
+// The two 8-bit types, from float. The steps for e4m3 are those of src/runtime/float8.rs.
 #pragma once
 
 #include "../../../include/numbers.cuh"
@@ -25,11 +25,4 @@ __device__ inline uint32_t encode(float a, float b, float c, float d) {
   }
 #endif
   return encode(a) | encode(b) << 8 | encode(c) << 16 | encode(d) << 24;
-}
-
-__device__ inline float decode(uint8_t bits) {
-  if (IS_INTEGER) return int8_t(bits);
-  const uint32_t size = bits & 0x7f;
-  const float magnitude = size == 0x7f ? NAN : size < 8 ? size / 512.0f : __uint_as_float((size << 20) + 0x3c000000);
-  return bits & 0x80 ? -magnitude : magnitude;
 }
