@@ -1,7 +1,7 @@
 //! A transform along one axis: its passes, and the views that they work on.
 
 use super::kernel::{self, Entry, Exit, Limits, Operands, Pass, Sink, Source, tables};
-use super::lengths;
+use super::{halved, lengths};
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
 use crate::runtime::layout::{Dims, Layout, span};
@@ -36,6 +36,8 @@ pub struct Line {
     scale: f64,
     /// For a length with a large prime factor: Bluestein's chirp, and its spectrum.
     convolution: Option<[Tensor; 2]>,
+    /// For a real transform that is made of a complex one of half the length, that one.
+    half: Option<Box<Self>>,
 }
 
 impl Line {
@@ -46,7 +48,8 @@ impl Line {
                 "a transform of {len} points; the most is 2^30, or 2^29 with a prime factor over 31"
             )));
         }
-        let mut line = Self { limits: Limits::new(stream.capabilities(), real), kind, len, scale, convolution: None };
+        let mut line =
+            Self { limits: Limits::new(stream.capabilities(), real), kind, len, scale, convolution: None, half: None };
         if !lengths::is_smooth(len) {
             let (total, key) = (lengths::padded(2 * len), ("chirp", [len as u64, 0]));
             let chirp = kernel::table(stream, key, real.complex(), total, |place| tables::chirp(place, len))?;
@@ -57,8 +60,22 @@ impl Line {
         Ok(line)
     }
 
+    /// As `new`, for a line that runs only along the last axis, and with no window.
+    pub fn for_rows(stream: &Stream, real: DType, kind: Kind, len: usize, scale: f64) -> Result<Self> {
+        let limits = Limits::new(stream.capabilities(), real);
+        let takes_one_kernel = len / 2 <= limits.points() && lengths::is_smooth(len.max(1));
+        if kind != Kind::RealForward || !len.is_multiple_of(2) || len > MAX_LEN || takes_one_kernel {
+            return Self::new(stream, real, kind, len, scale);
+        }
+        let half = Some(Box::new(Self::new(stream, real, Kind::Forward, len / 2, scale)?));
+        Ok(Self { limits, kind, len, scale, convolution: None, half })
+    }
+
     /// `x` is cut or padded with zeros along `axis`. A window is contiguous, real, and of the line's length.
     pub fn run(&self, stream: &Stream, x: &Tensor, axis: usize, window: Option<&Tensor>) -> Result<Tensor> {
+        if let Some(half) = &self.half {
+            return halved::run(stream, half, self.len, x);
+        }
         let (real, complex, half) = (self.limits.real, self.limits.real.complex(), self.len / 2 + 1);
         let (taken, given, dtype) = match self.kind {
             Kind::RealForward => (self.len, half, complex),
@@ -212,7 +229,7 @@ fn as_interleaved(x: &Layout, axis: usize) -> Option<Layout> {
 }
 
 /// Real numbers as complex ones, if they are aligned for that.
-fn in_pairs(x: &Tensor) -> Option<Tensor> {
+pub fn in_pairs(x: &Tensor) -> Option<Tensor> {
     let pairs = match x.dtype() {
         DType::F32 => x.reinterpret::<num_complex::Complex<f32>>().map(Tensor::into_untyped),
         _ => x.reinterpret::<num_complex::Complex<f64>>().map(Tensor::into_untyped),

@@ -14,6 +14,7 @@
 
 mod axes;
 mod convolve;
+mod halved;
 mod kernel;
 mod lengths;
 mod line;

@@ -93,7 +93,8 @@ impl<I, O> Plan<I, O> {
                 _ => 1.0,
             };
             let complex = if kind.is_inverse() { Kind::Inverse } else { Kind::Forward };
-            Ok((axes[i], Line::new(stream, real, if i == last { kind } else { complex }, lengths[i], scale)?))
+            let new = if axes[i] + 1 == x.shape().len() { Line::for_rows } else { Line::new };
+            Ok((axes[i], new(stream, real, if i == last { kind } else { complex }, lengths[i], scale)?))
         };
         let mut lines = (0..=last).map(line).collect::<Result<Vec<_>>>()?;
         if kind != Kind::RealInverse {

@@ -82,7 +82,7 @@ where
 }
 
 fn real_lengths_match_both_ways(target: &Target) -> Outcome {
-    for_each_case(target, 51, [1, 2, 3, 4, 6, 15, 16, 74, 400, 1001, 4096, 32_768, 96_000], real::<f32, C32>)
+    for_each_case(target, 51, [1, 2, 3, 4, 6, 15, 16, 74, 148, 400, 1001, 4096, 32_768, 96_000], real::<f32, C32>)
 }
 
 fn double_precision_matches(target: &Target) -> Outcome {
