@@ -20,14 +20,16 @@ mod lengths;
 mod line;
 mod plan;
 mod sample;
+mod shift;
 mod sparse;
 mod stft;
 mod window;
 
 pub use axes::{Axes, Norm};
-pub use convolve::{ConvolveMethod, Overlap, convolve, convolve_with};
+pub use convolve::{ConvolveMethod, Overlap, convolve, convolve_with, correlate};
 pub use plan::{Plan, fft, ifft, irfft, rfft};
 pub use sample::Sample;
+pub use shift::{fftshift, ifftshift};
 pub use sparse::{Keep, Method, Peaks, Sparse, peaks};
 pub use stft::stft;
 pub use window::Window;

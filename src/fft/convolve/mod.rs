@@ -84,7 +84,36 @@ pub fn convolve_with<T: Sample>(
     overlap: Overlap,
     method: ConvolveMethod,
 ) -> Result<Tensor<T>> {
-    let (a, b) = (a.as_untyped(), b.as_untyped());
+    convolution(stream, [a.as_untyped(), b.as_untyped()], overlap, method, false).map(Tensor::cast)
+}
+
+/// The cross-correlation of `a` with `b` along their last axes, as `numpy.correlate` has it: the convolution of `a` with
+/// the conjugate of `b` reversed. NumPy's default is [`Overlap::Valid`]. Otherwise it is as [`convolve`].
+///
+/// ```
+/// # use warpline::{Engine, fft};
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (x, rise) = (stream.upload(&[1.0_f32, 4.0, 2.0], [3])?, stream.upload(&[-1.0, 1.0], [2])?);
+/// assert_eq!(stream.download(&fft::correlate(&stream, &x, &rise, fft::Overlap::Valid)?).wait()?, [3.0, -2.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+pub fn correlate<T: Sample>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>, overlap: Overlap) -> Result<Tensor<T>> {
+    let mut reversed = ops::flip(stream, b.as_untyped(), -1)?;
+    if b.dtype().is_complex() {
+        ops::map_in_place(stream, &mut reversed, (), |z, ()| z.conjugate())?;
+    }
+    // NumPy swaps a shorter first operand and reverses the result, which moves the middle of an even overlap.
+    let leans_late = a.shape().last() < b.shape().last();
+    convolution(stream, [a.as_untyped(), &reversed], overlap, ConvolveMethod::Auto, leans_late).map(Tensor::cast)
+}
+
+fn convolution(
+    stream: &Stream,
+    [a, b]: [&Tensor; 2],
+    overlap: Overlap,
+    method: ConvolveMethod,
+    leans_late: bool,
+) -> Result<Tensor> {
     precision(stream, a).and(precision(stream, b))?;
     let [m, n] = [a, b].map(|x| x.shape().last().copied().unwrap_or(0));
     require!(a.dtype() == b.dtype() && m > 0 && n > 0, "cannot convolve {a:?} with {b:?}");
@@ -96,17 +125,16 @@ pub fn convolve_with<T: Sample>(
     let (short, long) = (m.min(n), m.max(n));
     let (first, count) = match overlap {
         Overlap::Full => (0, m + n - 1),
-        Overlap::Same => ((short - 1) / 2, long),
+        Overlap::Same => ((short - usize::from(!leans_late)) / 2, long),
         Overlap::Valid => (short - 1, long - short + 1),
     };
     let kept = first..first + count;
-    let result = if method == ConvolveMethod::Direct || method == ConvolveMethod::Auto && short <= MAX_DIRECT_TAPS {
+    if method == ConvolveMethod::Direct || method == ConvolveMethod::Auto && short <= MAX_DIRECT_TAPS {
         let (signal, filter) = if m >= n { (a, b) } else { (b, a) };
         direct::convolve(stream, signal, filter, &batch, kept)
     } else {
         by_spectra(stream, a, b, m + n - 1, kept)
-    };
-    result.map(Tensor::cast)
+    }
 }
 
 /// The `kept` points of a full convolution of `len`.
