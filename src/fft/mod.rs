@@ -15,6 +15,7 @@
 mod axes;
 mod convolve;
 mod halved;
+mod istft;
 mod kernel;
 mod lengths;
 mod line;
@@ -23,13 +24,16 @@ mod sample;
 mod shift;
 mod sparse;
 mod stft;
+mod welch;
 mod window;
 
 pub use axes::{Axes, Norm};
 pub use convolve::{ConvolveMethod, Overlap, convolve, convolve_with, correlate};
+pub use istft::{istft, istft_centered};
 pub use plan::{Plan, fft, ifft, irfft, rfft};
 pub use sample::Sample;
 pub use shift::{fftshift, ifftshift};
 pub use sparse::{Keep, Method, Peaks, Sparse, peaks};
-pub use stft::stft;
+pub use stft::{stft, stft_centered};
+pub use welch::welch;
 pub use window::Window;

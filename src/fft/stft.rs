@@ -3,6 +3,7 @@
 use super::line::{Kind, Line};
 use super::sample::{Sample, precision};
 use crate::error::{Result, require};
+use crate::ops::{self, PadMode};
 use crate::runtime::{Stream, Tensor, Work};
 
 /// The spectra of frames along the last axis, one every `hop` samples, each as long as `window` and
@@ -32,4 +33,19 @@ pub fn stft<T: Sample>(
     let kind = if x.dtype().is_complex() { Kind::Forward } else { Kind::RealForward };
     let (line, window) = (Line::new(stream, real, kind, window.len(), 1.0)?, stream.contiguous(window.as_untyped())?);
     line.run(stream, &frames, x.shape().len(), Some(&window)).map(Tensor::cast)
+}
+
+/// As [`stft`], with frame `i` centred on sample `i * hop`: the signal is first padded by half a window at each end.
+/// PyTorch pads by [`PadMode::Reflect`], and SciPy and librosa by [`PadMode::Zero`].
+/// [`istft_centered`](super::istft_centered) inverts it.
+pub fn stft_centered<T: Sample>(
+    stream: &Stream,
+    x: &Tensor<T>,
+    window: &Tensor<T::Real>,
+    hop: usize,
+    mode: PadMode,
+) -> Result<Tensor<T::Complex>> {
+    let mut widths = vec![[0; 2]; x.layout().axis(-1)?];
+    widths.push([window.len() / 2; 2]);
+    stft(stream, &ops::pad(stream, x, &widths, mode)?, window, hop)
 }
