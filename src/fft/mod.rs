@@ -14,12 +14,14 @@
 
 mod axes;
 mod convolve;
+mod dct;
 mod halved;
 mod istft;
 mod kernel;
 mod lengths;
 mod line;
 mod plan;
+mod resample;
 mod sample;
 mod shift;
 mod sparse;
@@ -29,8 +31,10 @@ mod window;
 
 pub use axes::{Axes, Norm};
 pub use convolve::{ConvolveMethod, Overlap, convolve, convolve_with, correlate};
+pub use dct::dct;
 pub use istft::{istft, istft_centered};
 pub use plan::{Plan, fft, ifft, irfft, rfft};
+pub use resample::{resample, resample_poly};
 pub use sample::Sample;
 pub use shift::{fftshift, ifftshift};
 pub use sparse::{Keep, Method, Peaks, Sparse, peaks};
