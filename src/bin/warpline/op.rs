@@ -23,15 +23,8 @@ pub struct Arguments {
     /// Where the result goes; - for standard output
     #[arg(short, long, value_name = "OUT.npy")]
     output: PathBuf,
-    /// The axis to work along; a negative one counts from the end
-    #[arg(long, allow_negative_numbers = true, value_name = "N")]
-    axis: Option<isize>,
-    /// How many to keep, for topk and nearest [default: 10, or all if there are fewer]
-    #[arg(short, value_name = "K")]
-    k: Option<usize>,
-    /// The signal's length, for fft, ifft, rfft and irfft; the input is cut or padded to suit
-    #[arg(short = 'n', value_name = "N")]
-    len: Option<usize>,
+    #[command(flatten)]
+    options: Options,
     /// Where the positions go, for topk and nearest
     #[arg(long, value_name = "I.npy")]
     indices: Option<PathBuf>,
@@ -50,13 +43,14 @@ impl Arguments {
 
     pub fn check_usage(&self) -> Result<(), clap::Error> {
         let (name, inputs) = (format!("{:?}", self.name).to_lowercase(), self.name.inputs());
-        let problem = if self.inputs.len() != inputs {
-            format!("{name} takes {}, not {}", ["one input", "two inputs"][inputs - 1], self.inputs.len())
-        } else if self.axis.is_some() && !self.name.takes_axis() {
-            format!("{name} takes no --axis")
-        } else if self.len.is_some() && !self.name.takes_len() {
-            format!("{name} takes no -n")
-        } else if (self.k.is_some() || self.indices.is_some()) && !matches!(self.name, Name::Topk | Name::Nearest) {
+        let problem = if !inputs.contains(&self.inputs.len()) {
+            let wanted = ["one input", "one or two inputs", "two inputs"][inputs.start() + inputs.end() - 2];
+            format!("{name} takes {wanted}, not {}", self.inputs.len())
+        } else if let Some(flag) = self.name.refused(&self.options) {
+            format!("{name} takes no {flag}")
+        } else if (self.options.k.is_some() || self.indices.is_some())
+            && !matches!(self.name, Name::Topk | Name::Nearest)
+        {
             format!("{name} takes no -k or --indices")
         } else if self.indices.as_ref() == Some(&self.output) {
             "--indices and -o name the same file".into()
@@ -68,17 +62,20 @@ impl Arguments {
 }
 
 pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes: &mut Vec<String>) -> Result<()> {
-    let Arguments { name, inputs, output, axis, k, len, indices } = arguments;
+    let Arguments { name, inputs, output, options, indices } = arguments;
     let device = &engine.info().capabilities;
     let read = |path| about(path, notes, |note| npy::read(input::open(path)?.0, note));
     let arrays = inputs.iter().map(PathBuf::as_path).map(read).collect::<Result<Vec<_>>>()?;
     // The library pads such a search with an index that names no row, which a file would pass off as one.
     if let (Name::Nearest, Some(&[rows, _])) = (name, arrays.last().map(|data| &data.shape[..])) {
-        let k = k.unwrap_or(0);
+        let k = options.k.unwrap_or(0);
         ensure!(k <= rows, "cannot find the nearest {k} of {rows} rows");
     }
 
-    let mut dtype = arrays.iter().map(|array| array.dtype).fold(arrays[0].dtype, array::promote);
+    let is_weighted = *name == Name::Bincount && arrays.len() == 2;
+    ensure!(!is_weighted || arrays[0].shape == arrays[1].shape, "the weights must have the shape of the first input");
+    let given = arrays.iter().map(|array| array.dtype).fold(arrays[0].dtype, array::promote);
+    let mut dtype = if is_weighted { DType::F64 } else { given };
     if name.needs_floats() && dtype.is_integer() {
         dtype = DType::F64;
     } else if name.is_transform() && dtype == DType::F16 {
@@ -96,12 +93,17 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
     let stream = &engine.stream()?.named("op");
     let mut tensors = Vec::new();
     for (array, path) in arrays.into_iter().zip(inputs) {
+        // The bins stay integers beside their weights.
+        let (dtype, wide) = match array.dtype {
+            _ if !is_weighted || !tensors.is_empty() => (dtype, wide),
+            DType::I64 => (DType::I32, DType::I64),
+            own => (own, own),
+        };
         let fit =
             |note: &mut dyn FnMut(String)| if dtype == wide { array.convert(dtype) } else { array.narrow(dtype, note) };
         tensors.push(about(path, notes, fit)?.upload(stream)?);
     }
-    let options = Options { axis: *axis, k: *k, len: *len, totals: totals.unwrap_or(dtype) };
-    let (values, positions) = name.run(stream, &tensors, options)?;
+    let (values, positions) = name.run(stream, &tensors, options, totals.unwrap_or(dtype))?;
 
     // NumPy's positions and integer totals have 64 bits.
     let positions =
@@ -109,6 +111,9 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
     let mut values = values.map(|tensor| Array::download(stream, &tensor)).transpose()?;
     if totals.is_some() {
         values = values.map(|values| values.convert(DType::I64)).transpose()?;
+    }
+    if *name == Name::Convolve && given.is_integer() {
+        values = values.map(|sums| whole_sums(&sums, notes)).transpose()?;
     }
     if let Some(count @ 1..) = values.iter().filter(|_| was_finite).map(count_non_finite).next() {
         notes.push(format!("{count} of the results are infinite or NaN in {dtype}, and may not be in {wide}"));
@@ -138,6 +143,17 @@ fn integer_totals(array: &Array, device: &Capabilities, notes: &mut Vec<String>)
         notes.push(format!("this device has no i64, so any total that does not fit {dtype} has wrapped around"));
     }
     dtype
+}
+
+/// A convolution of integers is made in floats, and given as `i64`, like their other sums.
+fn whole_sums(sums: &Array, notes: &mut Vec<String>) -> Result<Array> {
+    let exact = 2.0_f64.powi(if sums.dtype == DType::F64 { 53 } else { 24 });
+    let values = Vec::from_iter(sums.scalars().map(|sum| sum.to_complex().re));
+    ensure!(values.iter().all(|sum| sum.abs() < i64::MAX as f64), "a sum does not fit i64");
+    if values.iter().any(|sum| sum.abs() > exact) {
+        notes.push(format!("sums past {exact} are rounded, because the work is in {}", sums.dtype));
+    }
+    Ok(Array::new(values.into_iter().map(|sum| sum as i64).collect(), sums.shape.clone(), false))
 }
 
 fn count_non_finite(array: &Array) -> usize {

@@ -12,6 +12,7 @@ use crate::support::{Outcome, Target, cases, finish, succeed};
 cases![
     files_as_people_save_them_give_one_result,
     types_follow_numpy,
+    data_operations_take_numpys_arguments,
     integer_totals_widen_as_in_numpy,
     narrowing_that_changes_values_is_said,
     nearest_gives_no_index_that_is_not_a_row,
@@ -111,6 +112,44 @@ fn files_as_people_save_them_give_one_result(target: &Target) -> Outcome {
     assert_eq!(folder.op("max a.npy")?, ("f4".into(), vec![], vec![2.5]));
     folder.save("a.npy", &npy("<f4", false, "(0, 2)", &[]))?;
     assert_eq!(folder.op("sum a.npy --axis 1")?, ("f4".into(), vec![0], vec![]));
+    Ok(())
+}
+
+fn data_operations_take_numpys_arguments(target: &Target) -> Outcome {
+    let folder = Folder::new(target)?;
+    folder.save("rows.npy", &npy("<f4", false, "(2, 3)", &bytes(ROWS, f32::to_le_bytes)))?;
+    folder.save("sorted.npy", &npy("<f4", false, "(6,)", &bytes(ROWS, f32::to_le_bytes)))?;
+    folder.save("bins.npy", &npy("<i8", false, "(6,)", &bytes([3, 0, 3, 1, 0, 3], i64::to_le_bytes)))?;
+    folder.save("z.npy", &npy("<c8", false, "(3,)", &bytes([1, 2, 4, 2, 7, 5], f32::to_le_bytes)))?;
+    let wanted: [(&str, &[u64], &[f64]); 16] = [
+        ("unique bins.npy", &[3], &[0.0, 1.0, 3.0]),
+        ("bincount bins.npy", &[4], &[2.0, 1.0, 0.0, 3.0]),
+        ("bincount bins.npy sorted.npy --minlength 5", &[5], &[7.0, 4.0, 0.0, 10.0, 0.0]),
+        ("searchsorted sorted.npy bins.npy", &[6], &[2.0, 0.0, 2.0, 0.0, 0.0, 2.0]),
+        ("searchsorted sorted.npy rows.npy --side right", &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]),
+        ("flatnonzero bins.npy", &[4], &[0.0, 2.0, 3.0, 5.0]),
+        ("median bins.npy", &[], &[2.0]),
+        ("median rows.npy --axis 0", &[3], &[2.5, 3.5, 4.5]),
+        ("var rows.npy --axis 0", &[3], &[2.25; 3]),
+        ("var rows.npy --ddof 1", &[], &[3.5]),
+        ("var z.npy", &[], &[8.0]),
+        ("flip rows.npy", &[2, 3], &[6.0, 5.0, 4.0, 3.0, 2.0, 1.0]),
+        ("fftshift rows.npy", &[2, 3], &[6.0, 4.0, 5.0, 3.0, 1.0, 2.0]),
+        ("fftshift rows.npy --axis 0", &[2, 3], &[4.0, 5.0, 6.0, 1.0, 2.0, 3.0]),
+        ("convolve bins.npy bins.npy", &[11], &[9.0, 0.0, 18.0, 6.0, 9.0, 24.0, 1.0, 18.0, 6.0, 0.0, 9.0]),
+        ("convolve sorted.npy bins.npy --mode valid", &[1], &[36.0]),
+    ];
+    for (line, shape, values) in wanted {
+        let (descr, got_shape, got) = folder.op(line)?;
+        assert!(got_shape == shape && got.iter().zip(values).all(|(a, b)| (a - b).abs() < 1e-5), "{line}: {got:?}");
+        let is_whole =
+            ["bincount bins.npy", "convolve bins.npy bins.npy"].contains(&line) || line.starts_with("search");
+        assert!(!is_whole || descr == "i8", "{line} gave {descr}");
+    }
+    for (line, words) in [("unique bins.npy --axis 0", "no --axis"), ("bincount sorted.npy", "bincount of f32")] {
+        let output = finish(&mut folder.command(&format!("op {line} -o out.npy")))?;
+        assert!(!output.status.success() && String::from_utf8(output.stderr)?.contains(words), "{line}");
+    }
     Ok(())
 }
 
