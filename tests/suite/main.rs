@@ -7,12 +7,14 @@
 //! If `WARPLINE_VARIANTS` names a folder, a run lists the shipped kernel variants there, and adds those
 //! that it launched to another list.
 
+mod arrays;
 mod codec;
 mod embed;
 mod fft;
 mod first_release_frozen;
 mod host;
 mod kernels;
+mod language;
 mod nn;
 mod runtime;
 mod support;
@@ -75,9 +77,10 @@ fn main() {
         let for_each_tier =
             [kernels::cases(), codec::kernel_cases(), nn::kernel_cases(), embed::kernel_cases()].concat();
         trials.extend(for_each_tier.into_iter().map(|case| trial(guarded, case)));
-        // A transform's kernels differ by tier only in their shared memory.
+        // Generated kernels differ by tier only in their shared memory.
         if matches!(target.tier, None | Some(warpline::Tier::Sm50)) {
-            trials.extend(fft::cases().into_iter().map(|case| trial(guarded, case)));
+            let generated = [fft::cases(), language::cases(), arrays::cases()].concat();
+            trials.extend(generated.into_iter().map(|case| trial(guarded, case)));
         }
         if target.tier.is_none() {
             trials.extend(

@@ -9,6 +9,7 @@ pub const CHILDREN: &[(&str, fn())] = &[
     ("build", build::child),
     ("fake-products", platforms::products),
     ("maps", generated_ptx::maps),
+    ("programs", generated_ptx::programs),
     ("transforms", generated_ptx::transforms),
     ("fake-work", fake_driver::work),
     ("fake-fault", fake_driver::fault),

@@ -86,7 +86,7 @@ macro_rules! floats {
 
 type Wide = Complex<f64>;
 
-integers!(u8, i32, u32, i64);
+integers!(u8, i16, i32, u32, i64);
 floats! {
     f16: f16, f32, |z: Wide| f16::from_f64(z.re), |x: f16| Wide::from(x.to_f64());
     bf16: bf16, f32, |z: Wide| bf16::from_f64(z.re), |x: bf16| Wide::from(x.to_f64());
