@@ -9,7 +9,7 @@ use super::matmul::{check_orientations, dense_case};
 use super::nearest;
 use crate::support::array::read;
 use crate::support::number::{Number, for_types};
-use crate::support::{Outcome, Target, cases, skip_unless};
+use crate::support::{Outcome, Target, cases, is_sanitized, skip_unless};
 
 cases![each_multiplies_in_each_orientation, large_products_match_on_each, each_searches, each_block_sorts_pairs];
 
@@ -25,7 +25,7 @@ fn each_multiplies_in_each_orientation(target: &Target) -> Outcome {
         // Ragged tiles, with rows that are whole chunks and rows that are not, and with a k that is split.
         let on_gpu = [[2, 264, 328, 200], [3, 8, 136, 72], [1, 16, 72, 1096], [2, 37, 11, 555], [1, 136, 200, 600]];
         let shapes = if stream.engine().info().software { &[[3, 5, 37, 19], [1, 9, 3, 150]][..] } else { &on_gpu };
-        let mut checked = 0;
+        let (shapes, mut checked) = (if is_sanitized() { &[[1, 136, 72, 200], [1, 8, 72, 136]] } else { shapes }, 0);
         for &shape in shapes {
             for name in serving::<T>(stream, shape)? {
                 println!("{name} in {} at {shape:?}", T::DTYPE);

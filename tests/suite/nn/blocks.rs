@@ -9,7 +9,7 @@ use super::{assert_close, reals};
 use crate::kernels::activation_of;
 use crate::support::array::{Array, read};
 use crate::support::number::{Number, for_types};
-use crate::support::{Outcome, Target, assert_fails, cases};
+use crate::support::{Outcome, Target, assert_fails, cases, is_sanitized};
 
 cases![
     norms_match_the_host,
@@ -124,16 +124,21 @@ fn quantized_layers_stay_near_the_host(target: &Target) -> Outcome {
 /// No size is a whole number of tiles, and the rows are off-centre.
 fn each_candidate_gates_after_a_norm(target: &Target) -> Outcome {
     fn check<T: Number>(stream: &Stream, rng: &mut Rng, bytes: Option<DType>, tolerance: f64) -> Outcome {
-        let [m, gates, k] = if stream.engine().info().software { [5, 64, 48] } else { [300, 224, 272] };
+        let [m, gates, k] = if stream.engine().info().software {
+            [5, 64, 48]
+        } else if is_sanitized() {
+            [70, 96, 144]
+        } else {
+            [300, 224, 272]
+        };
         let [mut x, scales, shifts, mut weight, bias] =
             [&[m, k][..], &[k], &[k], &[2 * gates, k], &[2 * gates]].map(|shape| Array::<T>::random(rng, shape));
         x.values.iter_mut().for_each(|x| *x = T::nearest_to(5.0 * x.real() + 3.0));
         weight.values.iter_mut().for_each(|x| *x = T::nearest_to(x.real() / 4.0));
         let (input, scales, shifts) = (&x.upload(stream)?, &scales.upload(stream)?, &shifts.upload(stream)?);
         let (layer_norm, rms_norm) = (Norm::layer(scales, shifts, 0.01), Norm::rms(scales, 0.01));
-        for (norm, activation) in
-            [(&layer_norm, Activation::Gelu), (&rms_norm, Activation::Silu), (&rms_norm, Activation::Sigmoid)]
-        {
+        let forms = [(&layer_norm, Activation::Gelu), (&rms_norm, Activation::Silu), (&rms_norm, Activation::Sigmoid)];
+        for (norm, activation) in forms.into_iter().take(if is_sanitized() { 1 } else { 3 }) {
             x.values = read(stream, &norm.run(stream, input)?)?;
             let sums = affine(&x, &weight, &bias);
             let gate =

@@ -55,6 +55,11 @@ macro_rules! assert_fails {
 }
 pub(crate) use {assert_fails, cases};
 
+/// Under compute-sanitizer a kernel is hundreds of times slower, so the tests of all candidates take fewer cases.
+pub fn is_sanitized() -> bool {
+    std::env::var_os("WARPLINE_SANITIZED").is_some()
+}
+
 pub fn skip_unless(condition: bool, why: &str) -> Outcome {
     if condition { Ok(()) } else { Err(Stop::Skip(why.into())) }
 }
