@@ -127,6 +127,22 @@ def arrays() -> None:
     compiled("layer norm f16", lambda x, w, b: torch.nn.functional.layer_norm(x, (4096,), w, b), rows, weight, bias)
 
 
+def data_operations() -> None:
+    count, places = 1 << 26 >> SHRINK, 1 << 16
+    x, indices = uniform(count), torch.randint(places, (count,), dtype=torch.int32, device="cuda")
+    keys = torch.randint(-(2**31), 2**31, (places,), dtype=torch.int32, device="cuda")[indices]
+    mask, row, taps = x > 0, uniform(1 << 20).sort().values, uniform(1, 1, 31)
+    measure("select by a mask", "PyTorch", lambda: x[mask])
+    measure("unique", "PyTorch", keys.unique)
+    measure("bincount", "PyTorch", lambda: indices.bincount(minlength=places))
+    measure("searchsorted", "PyTorch", lambda: torch.searchsorted(row, x, out_int32=True))
+    measure("median", "PyTorch", x.median)
+    measure("convolve 31 taps", "PyTorch", lambda: torch.nn.functional.conv1d(x.view(1, 1, -1), taps))
+    torch.use_deterministic_algorithms(True)
+    measure("scatter-add", "PyTorch, repeatable", lambda: x.new_zeros(places).index_add_(0, indices, x))
+    torch.use_deterministic_algorithms(False)
+
+
 def nearest(workload: str, count: int) -> None:
     queries, data = uniform(count, 384, dtype=torch.float16), uniform(1 << 20 >> SHRINK, 384, dtype=torch.float16)
     measure(workload, "PyTorch matmul and top-k", lambda: (queries @ data.T).topk(10))
@@ -162,6 +178,7 @@ def main() -> None:
     replayed_product(1024, 1024, 1024)
     replayed_product(16, 4096, 4096)
     arrays()
+    data_operations()
     nearest("nearest, 256 queries", 256)
     nearest("nearest, 1 query", 1)
     transforms()

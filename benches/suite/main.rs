@@ -15,9 +15,11 @@
 mod arrays;
 mod attention;
 mod codec;
+mod data;
 mod embed;
 mod fft;
 mod harness;
+mod language;
 mod matmul;
 mod models;
 mod runtime;
@@ -36,6 +38,8 @@ fn main() -> warpline::Result<()> {
     }
     runtime::run(&mut suite)?;
     arrays::run(&mut suite)?;
+    language::run(&mut suite)?;
+    data::run(&mut suite)?;
     search::run(&mut suite)?;
     matmul::run(&mut suite)?;
     fft::run(&mut suite)?;

@@ -15,11 +15,15 @@ OWN_PEERS = {
     ", on the host": "liblz4 on every core",
     ", from ids": "the same from token ids",
     ", in process": "our library",
+    ", by hand": "our hand-written kernel",
 }
 # These have a limit in place of a peer.
 LIMITS: list[Row] = [
-    {"workload": name, "peer": "a limit of 3 s", "cost": 3.0} for name in ("start to first product", "load qwen3")
-] + [{"workload": "serve query", "peer": "a limit of 15 ms", "cost": 0.015}]
+    {"workload": "start to first product", "peer": "a limit of 3 s", "cost": 3.0},
+    {"workload": "define a kernel, to its first result", "peer": "a limit of 0.3 s", "cost": 0.3},
+    {"workload": "load qwen3", "peer": "a limit of 3 s", "cost": 3.0},
+    {"workload": "serve query", "peer": "a limit of 15 ms", "cost": 0.015},
+]
 UNLISTED = Workload("", "")
 
 
@@ -55,7 +59,8 @@ def join(ours: list[Row], theirs: list[Row]) -> list[Row]:
     peers = {row["workload"]: row for row in LIMITS + theirs}
     for ending, name in OWN_PEERS.items():
         for row in [row for row in reversed(ours) if row["workload"].endswith(ending)]:
-            peers[row["workload"].removesuffix(ending)] = {**row, "peer": name}
+            workload = row["workload"].removesuffix(ending)
+            peers[workload] = peers[f"{workload}, at tier {row['tier']}"] = {**row, "peer": name}
     on_cuda = {row["workload"]: row for row in reversed(ours) if row["backend"] == "cuda"}
     by_key = {(row["workload"], row["backend"], row["tier"]): row for row in ours}
     return [beside(row, peers, on_cuda, by_key) for row in ours if not row["workload"].endswith(tuple(OWN_PEERS))]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-SECTIONS = ["Runtime", "Arrays", "Matrix products", "Transforms", "Compression", "Text embedding"]
-RUNTIME, ARRAYS, PRODUCTS, TRANSFORMS, COMPRESSION, EMBEDDING = SECTIONS
+SECTIONS = ["Runtime", "Arrays", "Kernels in Rust, and data operations", "Matrix products", "Transforms", "Compression", "Text embedding"]
+RUNTIME, ARRAYS, DATA, PRODUCTS, TRANSFORMS, COMPRESSION, EMBEDDING = SECTIONS
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,16 @@ WORKLOADS = {
     "top 100 f32": Workload(ARRAYS, "Top 100 of 256×2²⁰, f32", 4, 8, "memory", 1, 0.3),
     "nearest, 256 queries": Workload(ARRAYS, "Nearest 10 of 2²⁰×384 f16, 256 queries", 3, 6, "memory", DATA_GB),
     "nearest, 1 query": Workload(ARRAYS, "Nearest 10, 1 query", 1.1, 1.3, "memory", DATA_GB),
+    "tiled transpose": Workload(DATA, "Tiled transpose 8192², in the language", 0.85, 1, "memory"),
+    "row softmax": Workload(DATA, "Row softmax 8192², in the language", 0.85, 1, "memory"),
+    "define a kernel, to its first result": Workload(DATA, "Define that kernel, to its first result", 1, 3),
+    "select by a mask": Workload(DATA, "Select half of 2²⁶ by a mask", 1.2, 2, "memory", 7),
+    "unique": Workload(DATA, "Unique, 65,536 keys among 2²⁶", 1.2, 2, "memory", 4),
+    "bincount": Workload(DATA, "Bincount of 2²⁶, 65,536 bins", 1, 3, "memory", 4),
+    "searchsorted": Workload(DATA, "Search 2²⁰ sorted keys for 2²⁶", 1, 3, "memory", 8),
+    "scatter-add": Workload(DATA, "Scatter-add 2²⁶ to 65,536 places, repeatably", 4, 12, "memory", 8),
+    "median": Workload(DATA, "Median of 2²⁶", 3, 7, "memory", 4),
+    "convolve 31 taps": Workload(DATA, "Convolve 2²⁶ with 31 taps", 3, 7, "memory", 8),
     **product("f16 4096x4096x4096", 0.92, 1.05),
     **product("f16 8192x8192x8192", 0.92, 1.05),
     **product("bf16 4096x4096x4096", 0.92, 1.05),
@@ -161,6 +171,9 @@ OTHER_MUSTS: dict[tuple[str | None, str], Capped] = {
     ("80", BERT_BASE): Capped(0.5, (BERT_BASE, "cuda", "90a")),
     **{("75", name): Capped(0.55, (name, "cuda", "80")) for name in [*LARGE_PRODUCTS, MINILM, BERT_BASE]},
     (None, "matmul f16 4096x4096x4096"): Capped(0.45),
+    (None, "tiled transpose"): Capped(0.85),
+    (None, "row softmax"): Capped(0.85),
+    (None, "define a kernel, to its first result"): Capped(1),
     (None, "nearest, 256 queries"): Capped(2),
     (None, "embed minilm bf16 256x128"): Capped(0.7, (MINILM, "wgpu", None)),
 }
