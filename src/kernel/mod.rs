@@ -46,3 +46,8 @@ pub use value::{Expr, Mask, Operand};
 pub(crate) mod sealed {
     pub trait Sealed {}
 }
+
+/// The manual's kernels run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/language.md")]
+struct Manual;
