@@ -7,13 +7,17 @@ use crate::kernel::ir::{Code, Id, Kind, NONE, Op, Parameter, Space, Step};
 
 const SHUFFLE: &str = include_str!("../../../shaders/lib/shuffle.wgsl");
 
+/// Each keeps its value in registers.
+const MAX_HELD_STORES: usize = 32;
+
 struct Printer<'a> {
     code: &'a Code,
     bindings: Vec<Binding<'a>>,
     text: String,
     depth: usize,
-    /// Stores that wait to go under one branch on their guard. Drivers do not merge such branches themselves.
-    held: (Id, Vec<String>),
+    /// Stores with their guards, held back while only arithmetic and loads of inputs follow. Drivers neither move such a
+    /// load above a store, nor merge branches on one guard.
+    held: Vec<(Id, String)>,
 }
 
 pub fn module(code: &Code) -> Result<String> {
@@ -24,7 +28,7 @@ pub fn module(code: &Code) -> Result<String> {
 
     let bindings = (0..code.memories.len()).map(|memory| Binding::new(code, memory)).collect();
     let text = if has_f64 { "enable wgpu_f64;\n" } else { "" }.into();
-    let mut printer = Printer { code, bindings, text, depth: 1, held: (NONE, Vec::new()) };
+    let mut printer = Printer { code, bindings, text, depth: 1, held: Vec::new() };
     printer.text.extend(printer.bindings.iter().map(Binding::declare));
     printer.text += "\n@compute @workgroup_size(THREADS)\n";
     printer.text +=
@@ -45,18 +49,22 @@ impl Printer<'_> {
     }
 
     fn release(&mut self) {
-        let (guard, stores) = std::mem::take(&mut self.held);
-        if !stores.is_empty() {
-            self.line(&format!("if v{guard} {{"));
-            stores.iter().for_each(|store| self.line(&format!("    {store}")));
-            self.line("}");
+        for run in std::mem::take(&mut self.held).chunk_by(|a, b| a.0 == b.0) {
+            let (guard, stores) = (run[0].0, run.iter().map(|(_, store)| store));
+            if guard == NONE {
+                stores.for_each(|store| self.line(store));
+            } else {
+                self.line(&format!("if v{guard} {{"));
+                stores.for_each(|store| self.line(&format!("    {store}")));
+                self.line("}");
+            }
         }
     }
 
     fn step(&mut self, id: usize, step: &Step) -> Result<()> {
         let (code, [a, b, ..]) = (self.code, step.inputs);
         let must_follow_stores = match step.op {
-            Op::Store(_) => b != self.held.0,
+            Op::Store(_) => self.held.len() == MAX_HELD_STORES,
             Op::Load(access) => !code.memories[usize::from(access.memory)].is_read_only(),
             op => op.has_effect(),
         };
@@ -66,13 +74,8 @@ impl Printer<'_> {
         self.depth -= usize::from(matches!(step.op, Op::Else | Op::End));
         let line = match step.op {
             Op::Store(access) => {
-                let store = self.bindings[usize::from(access.memory)].store(step, access);
-                if b != NONE {
-                    self.held.0 = b;
-                    self.held.1.push(store);
-                    return Ok(());
-                }
-                store
+                self.held.push((b, self.bindings[usize::from(access.memory)].store(step, access)));
+                return Ok(());
             }
             Op::Load(access) => {
                 format!("let v{id} = {};", self.bindings[usize::from(access.memory)].load(step, access))
