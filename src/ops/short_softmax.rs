@@ -16,7 +16,8 @@ const ITEMS: usize = 16;
 
 /// The lanes that share a row, and the elements that each holds.
 fn plan(len: usize) -> [usize; 2] {
-    let lanes = len.div_ceil(ITEMS).next_power_of_two().min(SUBGROUP as usize);
+    // With fewer than eight, a load would touch too many cache lines.
+    let lanes = len.div_ceil(ITEMS).max(len.div_ceil(ITEMS / 4).min(8)).next_power_of_two().min(SUBGROUP as usize);
     [lanes, len.div_ceil(lanes).next_multiple_of(ITEMS / 4)]
 }
 
