@@ -8,7 +8,9 @@ use crate::runtime::layout::{Dims, Layout, broadcast_shapes, span, widen};
 use crate::runtime::{Pending, Stream, Tensor, Work, split};
 
 /// As in `cuda/ops/gather.cu`.
-const ELEMENTS_PER_BLOCK: usize = 256 * 4;
+const ITEMS: usize = 4;
+/// Fewer threads on an item would no longer read whole sectors together.
+const MIN_SPREAD: usize = 16;
 
 /// The slices of `x` along `axis` that `indices` name, as `numpy.take` has it: the axes of `indices`
 /// take that axis's place.
@@ -272,7 +274,9 @@ fn transfer(
     for piece in split::to_fit(&[list.shape[0], list.shape[1], list.shape[2], table.shape[1]], limit, spans) {
         let [outer, items, inner, rows] = [0, 1, 2, 3].map(|axis| &piece[axis]);
         let (table, list) = (table.window([outer, rows, inner]), list.window([outer, items, inner]));
-        let (indices, total) = (&indices.view(indices.layout().window([outer, items])), list.len());
+        let spread = inner.len().div_ceil(ITEMS).max(inner.len().min(MIN_SPREAD));
+        let (indices, total) =
+            (&indices.view(indices.layout().window([outer, items])), outer.len() * items.len() * spread);
         let [table_strides, list_strides] = &[&table, &list].map(|layout| [0, 1, 2].map(|axis| layout.strides[axis]));
         let (from, to) = if claims.is_some() { (list, table) } else { (table, list) };
         destination.with_view_as(dtype, to, |destination| {
@@ -285,6 +289,7 @@ fn transfer(
                 total: total as u32,
                 count: items.len() as u32,
                 inner: inner.len() as u32,
+                spread: spread as u32,
                 first_item: items.start as u32,
                 first_row: rows.start,
                 rows: rows.len(),
@@ -296,7 +301,7 @@ fn transfer(
             };
             // SAFETY: an index outside the table's rows touches no row, and a scatter's claims leave
             // each row one writer.
-            unsafe { kernel.launch(stream, Grid::blocks(total.div_ceil(ELEMENTS_PER_BLOCK))) }
+            unsafe { kernel.launch(stream, Grid::threads(total)) }
         })?;
     }
     Ok(())
