@@ -7,7 +7,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import scipy
@@ -19,6 +19,9 @@ Case = tuple[str, list[Array], dict[str, Any], Array]
 
 RNG = np.random.default_rng(20)
 SHAPES = [(7,), (3, 5), (2, 3, 4), (1,), (0,), (3, 0)]
+PADDINGS: Final = ("edge", "reflect", "symmetric", "wrap")
+SIDES: Final = ("left", "right")
+OVERLAPS: Final = ("full", "same", "valid")
 
 
 def draw(*shape: int) -> Array:
@@ -51,9 +54,14 @@ def shapes() -> Iterator[Case]:
         yield "ifftshift", [x], {}, np.fft.ifftshift(x)
         yield "pad", [x], {"widths": [[1, 2]], "mode": "constant"}, np.pad(x, (1, 2), constant_values=1.5)
     for x, widths in [(draw(3), [[7, 8]]), (draw(1), [[2, 1]]), (spoil(draw(2, 4)), [[1, 0], [3, 5]])]:
-        for mode in ["edge", "reflect", "symmetric", "wrap"]:
+        for mode in PADDINGS:
             yield "pad", [x], {"widths": widths, "mode": mode}, np.pad(x, widths, mode)
-    for shape, picks, axis in [((3, 5), (3, 7), 1), ((3, 5), (2, 1), 0), ((1, 4, 3), (2, 2, 3), 1), ((3, 5), (3, 0), 1)]:
+    for shape, picks, axis in [
+        ((3, 5), (3, 7), 1),
+        ((3, 5), (2, 1), 0),
+        ((1, 4, 3), (2, 2, 3), 1),
+        ((3, 5), (3, 0), 1),
+    ]:
         x, indices = spoil(draw(*shape)), RNG.integers(0, shape[axis], picks)
         yield "take_along_axis", [x, indices], {"axis": axis}, np.take_along_axis(x, indices, axis)
 
@@ -83,7 +91,7 @@ def data() -> Iterator[Case]:
         yield "flatnonzero", [x], {}, np.flatnonzero(x)
         yield "nonzero", [x], {}, np.stack(np.nonzero(x))
         yield "unique", [x], {}, np.unique(x)
-        for side in ["left", "right"]:
+        for side in SIDES:
             row = np.sort(spoil(draw(int(RNG.integers(0, 3)) * 9).round()))
             yield "searchsorted", [row, x], {"side": side}, np.searchsorted(row, x, side)
         yield "histogram", [x], {"bins": 5, "range": [-2, 3]}, np.histogram(x, 5, (-2, 3))[0]
@@ -95,22 +103,40 @@ def data() -> Iterator[Case]:
             offsets = np.sort(RNG.integers(0, len(x) + 1, 5))
             sums = np.stack([x[start:end].sum(0) for start, end in zip(offsets, offsets[1:], strict=False)])
             yield "segment_sum", [x, offsets], {}, sums
-    for shape, count, axis in [((4,), 9, 0), ((9,), 4, 0), ((3, 2), 5, 0), ((2, 6, 3), 4, 1), ((2, 3), 7, 1), ((3,), 0, 0)]:
+    for shape, count, axis in [
+        ((4,), 9, 0),
+        ((9,), 4, 0),
+        ((3, 2), 5, 0),
+        ((2, 6, 3), 4, 1),
+        ((2, 3), 7, 1),
+        ((3,), 0, 0),
+    ]:
         target, indices = draw(*shape), RNG.integers(0, shape[axis], count)
         values, wanted = spoil(draw(*shape[:axis], count, *shape[axis + 1 :])), target.copy()
-        np.add.at(wanted, (slice(None),) * axis + (indices,), values)
+        np.add.at(np.moveaxis(wanted, axis, 0), indices, np.moveaxis(values, axis, 0))
         yield "scatter_add", [target, indices, values], {"axis": axis}, wanted
 
 
 def signals() -> Iterator[Case]:
-    for a, b in [(draw(9), draw(4)), (draw(4), draw(7)), (draw_complex(4), draw_complex(6)), (spoil(draw(11)), draw(1))]:
-        for mode in ["full", "same", "valid"]:
+    for a, b in [
+        (draw(9), draw(4)),
+        (draw(4), draw(7)),
+        (draw_complex(4), draw_complex(6)),
+        (spoil(draw(11)), draw(1)),
+    ]:
+        for mode in OVERLAPS:
             yield "correlate", [a, b], {"mode": mode}, np.correlate(a, b, mode)
     spoilt = np.where(np.arange(42).reshape(2, 21) == 3, np.nan, draw(2, 21))
     for x in [draw(2, 12), spoilt, draw_complex(12), draw(0, 12)]:
         for size in [7, 8, 24]:
             yield "resample", [x], {"len": size}, signal.resample(x, size, axis=-1)
-    for x, up, down in [(draw(2, 11), 3, 2), (draw(45), 160, 441), (draw_complex(9), 2, 4), (draw(0), 2, 1), (draw(3), 5, 5)]:
+    for x, up, down in [
+        (draw(2, 11), 3, 2),
+        (draw(45), 160, 441),
+        (draw_complex(9), 2, 4),
+        (draw(0), 2, 1),
+        (draw(3), 5, 5),
+    ]:
         yield "resample_poly", [x], {"up": up, "down": down}, signal.resample_poly(x, up, down, axis=-1)
     for x, axis in [(draw(1), 0), (spoilt, 1), (draw(7, 3), 0), (draw(0, 7), 1)]:
         for norm in ["backward", "ortho", "forward"]:
