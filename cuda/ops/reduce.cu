@@ -25,29 +25,42 @@ __device__ T combine(T a, T b) {
   else return maximum(a, b);
 }
 
-// Folds items lane, lane + lanes, ... of `count` into `total`. `load` gives an item as a Packet.
-template <Op op, class Load>
-__device__ Acc fold(Acc total, uint32_t count, uint32_t lane, uint32_t lanes, Load load) {
-  using Item = decltype(load(0));
-  const auto collapse = [](const Item& item) {
-    Acc value = Acc(item.items[0]);
+template <Op op, class Item>
+__device__ Acc collapse(const Item& item) {
+  Acc value = Acc(item.items[0]);
 #pragma unroll
-    for (int i = 1; i < Item::count; i++) value = combine<op>(value, Acc(item.items[i]));
-    return value;
-  };
-  uint32_t i = lane;
+  for (int i = 1; i < Item::count; i++) value = combine<op>(value, Acc(item.items[i]));
+  return value;
+}
+
+// Folds items i, i + lanes, ... of `count` into `total`, for as long as `rounds` of UNROLL are left, and moves `i` on.
+// `load` gives an item as a Packet.
+template <Op op, int rounds, class Load>
+__device__ Acc fold_rounds(Acc total, uint32_t count, uint32_t& i, uint32_t lanes, Load load) {
 #pragma unroll 1
-  for (; i + (UNROLL - 1) * lanes < count; i += UNROLL * lanes) {
-    Item items[UNROLL];
+  for (; i + (rounds * UNROLL - 1) * lanes < count; i += rounds * UNROLL * lanes) {
+    decltype(load(0)) items[rounds * UNROLL];
 #pragma unroll
-    for (int j = 0; j < UNROLL; j++) items[j] = load(i + j * lanes);
-    Acc value = collapse(items[0]);
+    for (int j = 0; j < rounds * UNROLL; j++) items[j] = load(i + j * lanes);
 #pragma unroll
-    for (int j = 1; j < UNROLL; j++) value = combine<op>(value, collapse(items[j]));
-    total = combine<op>(total, value);
+    for (int first = 0; first < rounds * UNROLL; first += UNROLL) {
+      Acc value = collapse<op>(items[first]);
+#pragma unroll
+      for (int j = 1; j < UNROLL; j++) value = combine<op>(value, collapse<op>(items[first + j]));
+      total = combine<op>(total, value);
+    }
   }
+  return total;
+}
+
+template <Op op, class Load>
+__device__ Acc fold(Acc total, uint32_t count, uint32_t i, uint32_t lanes, Load load) {
+  // Four small elements in flight for each thread are too few to keep the memory busy.
+  constexpr int bytes = sizeof(load(0));
+  if constexpr (bytes <= 4) total = fold_rounds<op, bytes == 4 ? 2 : 4>(total, count, i, lanes, load);
+  total = fold_rounds<op, 1>(total, count, i, lanes, load);
 #pragma unroll 1
-  for (; i < count; i += lanes) total = combine<op>(total, collapse(load(i)));
+  for (; i < count; i += lanes) total = combine<op>(total, collapse<op>(load(i)));
   return total;
 }
 
