@@ -21,3 +21,10 @@ __device__ float across_quad(float value, Combine combine) {
   value = combine(value, __shfl_xor_sync(~0u, value, 1));
   return combine(value, __shfl_xor_sync(~0u, value, 2));
 }
+
+// Lane i gets the largest of the quad's values i. It overwrites them.
+__device__ inline float share_out_maxima(float* four) {
+  for (int i = 0; i < 2; i++) exchange(four[i], four[i + 2], 2), four[i] = fmaxf(four[i], four[i + 2]);
+  exchange(four[0], four[1], 1);
+  return fmaxf(four[0], four[1]);
+}

@@ -15,8 +15,9 @@
 //@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = f16|bf16/0/0/1/8|16/128/128/128/2
 //@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = f16|bf16/0/0/1/8|16/32|64/128/128/3
 //@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = i8/0/0/0/16/128/128|256/128/2 i8/0/0/0/16/64/64/128/3
+//@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = i8/0/0/1/16/128/128/128/2 i8/0/0/1/16/32/128/128/3
 //@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = f16/0|1/0|1/0/16/128/256/64/2 f16/0|1/0|1/0/16/64/64/128/2
-//@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = f16/0/0/1/8|16/32|128/128/64/2
+//@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = f16/0/0/1/8|16/32|128/128/64/2 i8/0/0/1/16/32|128/128/64/2
 //@ variant T/AT/BT/MAXIMA/GRAIN/ROWS/COLUMNS/SLICE/STAGES = i8/0/0/0/16/128/256/64/2 i8/0/0/0/16/64/64/128/2
 //@ threads 128
 //@ threads 256 if COLUMNS = 256
@@ -32,7 +33,7 @@
 
 // A step is 32 bytes of k. With two stages, a slice has to be on its way early.
 constexpr int STEPS = SLICE / 32, PARTS = STAGES == 2 ? STEPS / 2 : STEPS;
-constexpr bool MEASURES = MAXIMA && ROWS <= 64;
+constexpr bool MEASURES = MAXIMA && ROWS <= 64 && sizeof(T) == 2;
 using Sum = std::conditional_t<sizeof(T) == 1, int32_t, float>;
 using A = Operand<ROWS, AT>;
 using B = Operand<COLUMNS, BT, 8>;
@@ -131,8 +132,19 @@ __device__ __forceinline__ void store_results(const Args& args, Tile at, const S
   }
 }
 
-__device__ __forceinline__ void keep_maxima(const Args& args, Tile at, Sum* sums, const Sum* squares,
-                                            const FetchedColumns& fetched) {
+// Only bytes have scales for their rows.
+__device__ __forceinline__ void keep_maxima(const Args& args, Tile at, const Sum* sums, const Sum* squares,
+                                            const FetchedColumns& fetched, const Terms* rows) {
+  float scores[32 * STRIPS];
+#pragma unroll
+  for (int eighth = 0; eighth < 2 * STRIPS; eighth++) {
+    const float scale = sizeof(T) == 1 ? __shfl_sync(~0u, rows[eighth / 4].scale, strip_row(eighth % 4)) : 1;
+#pragma unroll
+    for (int i = 0; i < 16; i++) {
+      const int place = eighth / 2 * 32 + sum_at(eighth % 2, i);
+      scores[place] = sums[place] * scale;
+    }
+  }
   if (MEASURES || has_terms(args) || at.column + 64 > args.n) {
     Terms columns[16];
     fetched.spread<8>(args, at.column, columns, NAN);
@@ -142,10 +154,10 @@ __device__ __forceinline__ void keep_maxima(const Args& args, Tile at, Sum* sums
               __shfl_sync(~0u, squares[sum_at(i / 2 % 2, i)], threadIdx.x % 4 * 9 + i % 2 * 4));
     }
 #pragma unroll
-    for (int i = 0; i < 32 * STRIPS; i++) sums[i] = scaled(sums[i], {}, columns[i % 32 / 4 * 2 + i % 2]);
+    for (int i = 0; i < 32 * STRIPS; i++) scores[i] = scaled(scores[i], {}, columns[i % 32 / 4 * 2 + i % 2]);
   }
 #pragma unroll
-  for (int down = 0; down < STRIPS; down++, at.row += 16) store_maxima<8, 1>(args, at, sums + 32 * down);
+  for (int down = 0; down < STRIPS; down++, at.row += 16) store_maxima<8, 1>(args, at, scores + 32 * down);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 128 ? 1 : STRIPS > 1 ? 2 : 3)
@@ -163,6 +175,9 @@ KERNEL(const __grid_constant__ Args args) {
       for (int i = 0; i < (STRIPS + 1) / 2; i++) prefetch_residual(args, at, at.row + 32 * i + lane, at.column);
       find_row_terms<(STRIPS + 1) / 2>(args, at.row + lane, rows);
     }
+    for (int i = 0; i < (STRIPS + 1) / 2 && MAXIMA && sizeof(T) == 1; i++) {
+      rows[i].scale = args.row_terms[min(at.row + 32 * i + lane, args.m - 1)];
+    }
 
     Sum sums[STRIPS * 32] = {}, squares[32] = {};
     multiply(ring, tile.depth(args), sums, squares);
@@ -170,7 +185,7 @@ KERNEL(const __grid_constant__ Args args) {
     if (at.column >= args.n) continue;
 
     if constexpr (MAXIMA) {
-      keep_maxima(args, at, sums, squares, columns);
+      keep_maxima(args, at, sums, squares, columns, rows);
     } else if (is_plain) {
       if constexpr (sizeof(T) == 2) store_sums<T>(args, at, reinterpret_cast<float*>(sums));
     } else {

@@ -9,7 +9,7 @@
 //@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0|1/0|1/0/128/256/2 f16|bf16/0|1/0|1/0/128/64|128|192/1
 //@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0/0|1/1/128/256/2 f16|bf16/0/0|1/1/128/64/1
 //@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0|1/0|1/1/128/128/1 f16|bf16/0/0/0|1/64/64/1
-//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16/0/0/2/128/256/1|2
+//@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = f16|bf16|i8/0/0/2/128/256/1|2
 //@ variant T/AT/BT/EPILOGUE/ROWS/COLUMNS/CLUSTER = i8|e4m3/0/0/1/128/64|128/1 e4m3/0/0/1/128/256/2
 //@ threads 384
 //@ threads 160 if ROWS = 64
@@ -112,23 +112,37 @@ __device__ void store_results(const Args& args, Outbox& outbox) {
   });
 }
 
+// Each warp fetches the terms of one slab's columns, and they are shared through the outgoing buffers, which a search
+// leaves free. Shuffles would take as long as a short product of bytes.
 __device__ void keep_maxima(const Args& args, Shared shared, int consumer) {
-  FetchedColumns fetched[B_SLABS];
+  constexpr bool SCALES_ROWS = sizeof(T) == 1;
+  const uint32_t own_slab = threadIdx.x % 128 / 32 * SLAB;
+  FetchedColumns fetched;
+  Terms own_row;
+  int turn = 0;
   const auto begin = [&](Tile at) {
-#pragma unroll
-    for (int slab = 0; slab < B_SLABS && has_terms(args); slab++) fetched[slab] = {args, at.column + slab * SLAB};
+    if (has_terms(args)) fetched = {args, at.column + own_slab};
+    if (SCALES_ROWS) own_row.scale = args.row_terms[min(warp_corner(at).row + threadIdx.x % 16, args.m - 1)];
   };
   multiply_tiles(args, shared, consumer, begin, [&](Tile at, auto& sums) {
-    if (has_terms(args) || at.column + COLUMNS > args.n) {
-#pragma unroll
-      for (int slab = 0; slab < B_SLABS; slab++) {
-        auto* strip = sums + 32 * slab;
-        Terms columns[16];
-        fetched[slab].spread<2>(args, at.column + slab * SLAB, columns, NAN);
-        FOR_EACH_SUM(lower, i, 1) strip[sum_at(lower, i)] = scaled(strip[sum_at(lower, i)], {}, columns[i]);
-      }
+    if (!SCALES_ROWS && !has_terms(args) && at.column + COLUMNS <= args.n) {
+      return store_maxima<2, B_SLABS>(args, warp_corner(at), sums);
     }
-    store_maxima<2, B_SLABS>(args, warp_corner(at), sums);
+    auto* staged = static_cast<float4*>(__cvta_shared_to_generic(shared.outgoing(consumer, turn ^= 1)));
+    const Terms even = fetched.of(args, at.column + own_slab, 0, NAN);
+    const Terms odd = fetched.of(args, at.column + own_slab, 1, NAN);
+    staged[threadIdx.x % 128] = {even.scale, even.shift, odd.scale, odd.shift};
+    warpgroup_sync(1 + consumer);
+    Terms rows[2];
+    for (int lower = 0; lower < 2 && SCALES_ROWS; lower++) rows[lower] = own_row.from_lane(strip_row(lower));
+    float scores[COLUMNS / 2];
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 2; i += 2) {
+      const float4 pair = staged[i / 4 * 4 + threadIdx.x % 4];
+      scores[i] = scaled(sums[i], rows[i / 2 % 2], Terms{pair.x, pair.y});
+      scores[i + 1] = scaled(sums[i + 1], rows[i / 2 % 2], Terms{pair.z, pair.w});
+    }
+    store_maxima<2, B_SLABS>(args, warp_corner(at), scores);
   });
 }
 

@@ -163,12 +163,6 @@ template <int RUN, int STRIPS_ACROSS, class Score>
 __device__ __forceinline__ void store_maxima(const Args& args, Tile at, const Score* scores) {
   constexpr int RUNS = 16 / RUN;
   const uint32_t own = threadIdx.x % 4;
-  // Each of a row's four threads ends with the best of one of four values.
-  const auto share_out = [](float* four) {
-    for (int i = 0; i < 2; i++) exchange(four[i], four[i + 2], 2), four[i] = fmaxf(four[i], four[i + 2]);
-    exchange(four[0], four[1], 1);
-    return fmaxf(four[0], four[1]);
-  };
 #pragma unroll
   for (int lower = 0; lower < 2; lower++) {
     float best[STRIPS_ACROSS * RUNS];
@@ -186,7 +180,7 @@ __device__ __forceinline__ void store_maxima(const Args& args, Tile at, const Sc
     if (args.group == 8) {
 #pragma unroll
       for (int half = 0; half < 2 * STRIPS_ACROSS; half++) {
-        store(at.column + 32 * half + 8 * own, 8, RUN == 2 ? share_out(best + half * RUNS / 2) : best[half]);
+        store(at.column + 32 * half + 8 * own, 8, RUN == 2 ? share_out_maxima(best + half * RUNS / 2) : best[half]);
       }
       continue;
     }
@@ -196,7 +190,7 @@ __device__ __forceinline__ void store_maxima(const Args& args, Tile at, const Sc
       whole[i / RUNS] = i % RUNS ? fmaxf(whole[i / RUNS], best[i]) : best[i];
     }
     if (STRIPS_ACROSS == 4) {
-      store(at.column + 64 * own, 64, share_out(whole));
+      store(at.column + 64 * own, 64, share_out_maxima(whole));
     } else {
       for (int distance = 1; distance < 4; distance *= 2) {
         whole[0] = fmaxf(whole[0], __shfl_xor_sync(~0u, whole[0], distance));
