@@ -19,8 +19,9 @@ const MAX_COPY_BYTES: usize = 128 << 20;
 pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<bool> {
     let (count, rows, group) = (scorer.queries.shape()[0], part.data.shape()[0], scorer.group);
     let queries = one_batch(scorer.queries)?;
+    let needs_norms = scorer.metric != Metric::Dot && part.terms.is_none();
     let plan_for = |data: &Tensor| {
-        let purpose = Purpose::Maxima { needs_norms: scorer.metric != Metric::Dot };
+        let purpose = Purpose::Maxima { needs_norms };
         // For a single query, a product with an all but empty tile gains nothing.
         let is_fused = count > 1 && group > 1;
         one_batch(data)
@@ -34,10 +35,9 @@ pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<boo
     };
     let (step, mut has_computed_norms) = (step.max(1).next_multiple_of(TILE), false);
     for range in (0..rows).step_by(step).map(|start| start..rows.min(start + step)) {
-        let live = part.live.as_ref().map(|mask| mask.slice(0, range.clone())).transpose()?;
-        let chunk = Part { data: part.data.slice(0, range.clone())?, live, ..*part };
+        let chunk = part.slice(range.clone())?;
         let plan = if step >= rows || whole_plan.is_none() { whole_plan } else { plan_for(&chunk.data)? };
-        has_computed_norms |= plan.is_some_and(|plan| plan.computes_norms());
+        has_computed_norms |= needs_norms && plan.is_some_and(|plan| plan.computes_norms());
         let own = maxima.layout().window([&(0..count), &(range.start / group..range.end.div_ceil(group))]);
         maxima.with_layout(own, |maxima| match plan {
             Some(plan) => in_registers(scorer, &plan, &chunk, maxima),
@@ -48,12 +48,13 @@ pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<boo
 }
 
 fn in_registers(scorer: &Scorer<'_>, plan: &Plan, part: &Part, maxima: &mut Tensor) -> Result<()> {
-    let (stream, metric) = (scorer.stream, scorer.metric);
-    let needs_norms = metric != Metric::Dot && !plan.computes_norms();
+    // Terms that were kept make any metric a dot product.
+    let (stream, metric) = (scorer.stream, if part.terms.is_some() { Metric::Dot } else { scorer.metric });
+    let has_terms = part.terms.is_some() || (metric != Metric::Dot && !plan.computes_norms());
     let mask = |live: &Tensor<u8>| map(stream, live, |live| live.ne(0).select(live.cast::<f32>() * 0.0, f32::NAN));
-    let found = if needs_norms { Some(scorer.terms(part)) } else { part.live.as_ref().map(mask) }.transpose()?;
+    let found = if has_terms { Some(scorer.terms(part)) } else { part.live.as_ref().map(mask) }.transpose()?;
     let terms = match &found {
-        Some(factors) if needs_norms && metric == Metric::Cosine => {
+        Some(factors) if has_terms && metric == Metric::Cosine => {
             Terms { column_scales: Some(factors), ..Terms::default() }
         }
         addends => Terms { bias: addends.as_ref().map(Tensor::as_untyped), ..Terms::default() },

@@ -6,11 +6,13 @@
 
 mod maxima;
 mod scores;
-mod select;
+pub(crate) mod select;
 mod settle;
 
 use std::ops::Range;
 
+#[cfg(feature = "index")]
+pub(crate) use scores::lanes_for;
 use scores::{Columns, Scorer};
 
 use super::rows::Rows;
@@ -49,12 +51,13 @@ pub struct Search<'a> {
     k: usize,
     metric: Metric,
     live: Option<&'a Tensor<u8>>,
+    terms: Option<&'a Tensor<f32>>,
 }
 
 impl<'a> Search<'a> {
     /// The best `k` rows for each query, by dot product.
     pub fn new(k: usize) -> Self {
-        Self { k, metric: Metric::Dot, live: None }
+        Self { k, metric: Metric::Dot, live: None, terms: None }
     }
 
     /// How rows are ranked.
@@ -66,14 +69,35 @@ impl<'a> Search<'a> {
     pub fn live(self, mask: &'a Tensor<u8>) -> Self {
         Self { live: Some(mask), ..self }
     }
+
+    /// What to add to each row's dot product to rank it, which saves a pass: 0, or for a distance minus half its squared
+    /// norm, summed by at least [`lanes_for`] threads. A dead row has -infinity. It is contiguous, and not for the cosine.
+    #[cfg(feature = "index")]
+    pub(crate) fn terms(self, terms: &'a Tensor<f32>) -> Self {
+        Self { terms: Some(terms), ..self }
+    }
 }
 
 /// Rows of one segment that one launch can read.
 struct Part {
     data: Tensor,
     live: Option<Tensor<u8>>,
+    terms: Option<Tensor<f32>>,
     first_row: usize,
     first_group: usize,
+}
+
+impl Part {
+    fn new(data: Tensor) -> Self {
+        Self { data, live: None, terms: None, first_row: 0, first_group: 0 }
+    }
+
+    /// Some of its rows, with the same place among all the rows and groups.
+    fn slice(&self, rows: Range<usize>) -> Result<Self> {
+        let live = self.live.as_ref().map(|mask| mask.slice(0, rows.clone())).transpose()?;
+        let terms = self.terms.as_ref().map(|terms| terms.slice(0, rows.clone())).transpose()?;
+        Ok(Self { data: self.data.slice(0, rows)?, live, terms, ..*self })
+    }
 }
 
 /// For each query, the nearest rows of `segments`, which are numbered through as if joined.
@@ -117,7 +141,7 @@ pub fn nearest<T>(
     }
 
     let group = group_size([count, total, k], len * queries.matrix.dtype().size(), search.metric);
-    let (parts, groups) = cut(stream, segments, search.live, group)?;
+    let (parts, groups) = cut(stream, segments, search, group)?;
     // Enough queries to keep the tensor cores busy, even where their maxima then take more scratch.
     let widest = groups.max(k.min(groups) * group);
     let fitting = (stream.capabilities().max_binding_bytes / 4 / widest.max(len)).max(1);
@@ -205,13 +229,8 @@ fn flops_per_query(parts: &[Part], rescored: usize) -> u64 {
 }
 
 /// The parts, and the groups in all. Each part starts a group.
-fn cut<T>(
-    stream: &Stream,
-    segments: &[&Tensor<T>],
-    live: Option<&Tensor<u8>>,
-    group: usize,
-) -> Result<(Vec<Part>, usize)> {
-    let live = live.map(|mask| stream.contiguous(mask.as_untyped())).transpose()?;
+fn cut<T>(stream: &Stream, segments: &[&Tensor<T>], search: Search<'_>, group: usize) -> Result<(Vec<Part>, usize)> {
+    let live = search.live.map(|mask| stream.contiguous(mask.as_untyped())).transpose()?;
     let (mut parts, mut first_row, mut first_group) = (Vec::new(), 0, 0);
     for segment in segments {
         let matrix = Rows::new(stream, segment.as_untyped(), Some(1))?.matrix;
@@ -225,6 +244,7 @@ fn cut<T>(
             parts.push(Part {
                 data: matrix.slice(0, start..start + rows)?,
                 live: live.map(Tensor::cast),
+                terms: search.terms.map(|terms| terms.slice(0, first_row..first_row + rows)).transpose()?,
                 first_row,
                 first_group,
             });

@@ -39,6 +39,9 @@ pub enum Columns<'a> {
 impl Scorer<'_> {
     /// What turns a dot product with each row into its rank.
     pub fn terms(&self, part: &Part) -> Result<Tensor<f32>> {
+        if let Some(kept) = &part.terms {
+            return kept.unsqueeze(0);
+        }
         let mut terms = self.stream.empty([1, part.data.shape()[0]])?;
         self.run(part, Columns::Terms, &mut terms).map(|()| terms)
     }

@@ -23,7 +23,7 @@ pub fn settle(
     let (stream, queries) = (scorer.stream, scorer.queries);
     let (count, len) = (queries.shape()[0], queries.shape()[1]);
     let leaders: Tensor<f32> = select::ranked(stream, maxima, None, k + 1)?[0].typed()?;
-    let query_terms = scorer.terms(&Part { data: queries.clone(), live: None, first_row: 0, first_group: 0 })?;
+    let query_terms = scorer.terms(&Part::new(queries.clone()))?;
     // Every part must use one margin, so this is for the fewest lanes that any has.
     let lanes = if has_computed_norms { 1 } else { lanes_for(len, 16 / queries.dtype().size()) };
     let norm_error = sum_error(len.div_ceil(lanes));
