@@ -15,6 +15,7 @@ fn main() {
     if enabled("CUDA") || enabled("WGPU") {
         modules.extend(["runtime", "kernel", "ops", "ops/matmul", "ops/nearest", "ops/quantize", "ops/sort", "fft"]);
         modules.extend(enabled("CODEC").then_some("codec"));
+        modules.extend(enabled("INDEX").then_some("index"));
         modules.extend(enabled("NN").then_some("nn"));
         modules.extend(enabled("EMBED").then_some("embed"));
     }

@@ -19,6 +19,8 @@ mod error;
 pub mod expr;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod fft;
+#[cfg(all(feature = "index", any(feature = "cuda", feature = "wgpu")))]
+pub mod index;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub mod kernel;
 #[cfg(all(feature = "nn", any(feature = "cuda", feature = "wgpu")))]

@@ -144,7 +144,7 @@ impl Engine {
         &self.0.table
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.0.process.check()?;
         self.0.device.health()
     }

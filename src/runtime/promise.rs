@@ -33,7 +33,7 @@ impl<T: Send + 'static> Promise<T> {
     }
 
     /// Whether the other end has been dropped.
-    #[cfg(feature = "embed")]
+    #[cfg(any(feature = "embed", feature = "index"))]
     pub fn is_abandoned(&self) -> bool {
         Arc::strong_count(&self.result) == 1
     }

@@ -230,6 +230,11 @@ impl<T> Tensor<T> {
         Tensor { core: self.core, element: PhantomData }
     }
 
+    #[cfg(feature = "index")]
+    pub(crate) fn engine(&self) -> &super::Engine {
+        &self.core.allocation.engine
+    }
+
     pub(crate) fn layout(&self) -> &Layout {
         &self.core.layout
     }

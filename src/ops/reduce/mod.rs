@@ -18,7 +18,7 @@ use crate::runtime::{Stream, Tensor, Work};
 
 /// In the kernel's order.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Op {
+pub(crate) enum Op {
     Sum,
     Mean,
     Min,
@@ -168,7 +168,7 @@ pub(super) fn chunk_sums(stream: &Stream, x: &Tensor, chunk: usize) -> Result<Te
 }
 
 /// Reduces each `group` of a matrix's columns, the last perhaps short, to one column of `output`.
-pub(super) fn by_groups(stream: &Stream, op: Op, x: &Tensor, group: usize, output: &mut Tensor) -> Result<()> {
+pub(crate) fn by_groups(stream: &Stream, op: Op, x: &Tensor, group: usize, output: &mut Tensor) -> Result<()> {
     let (rows, whole, rest) = (x.shape()[0], x.shape()[1] / group, x.shape()[1] % group);
     for (first, groups, len) in [(0, whole, group), (whole, 1, rest)].into_iter().filter(|part| part.1 * part.2 > 0) {
         let input = x.slice(1, first * group..first * group + groups * len)?.reshape([rows, groups, len])?;

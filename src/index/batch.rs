@@ -1,0 +1,104 @@
+//! Runs searches as one batch over one state of an index, and merges the segments' results on the host.
+
+use std::ops::Range;
+
+use super::filtered::{self, Batch, Part};
+use super::segment::Segment;
+use super::store::Measure;
+use super::{Hit, Kind, Options, Search, Vectors, vectors};
+use crate::build::abi::DType;
+use crate::error::Result;
+use crate::ops::{self, Metric};
+use crate::runtime::{Engine, Stream, Tensor};
+
+/// A batch has at most this many queries, elements of queries, and results.
+const MAX_QUERIES: usize = 1 << 14;
+const MAX_ELEMENTS: usize = 1 << 24;
+const MAX_RESULTS: usize = 1 << 22;
+
+pub fn max_queries(options: &Options, k: usize) -> usize {
+    MAX_QUERIES.min(MAX_ELEMENTS / options.width()).min(MAX_RESULTS / k.max(1))
+}
+
+/// Some of the queries of each of some searches, which have one `k` and one effort. There is at least one query.
+pub type Members<'a> = [(&'a Search, Range<usize>)];
+
+/// Each query's hits, and its fault as [`vectors::prepare`] gives it.
+pub fn run(
+    options: &Options,
+    engines: &[Engine],
+    segments: &[Segment],
+    members: &Members<'_>,
+) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
+    let Search { k, effort, .. } = *members[0].0;
+    let filters = members.iter().flat_map(|(search, queries)| queries.clone().map(|query| search.filter_of(query)));
+    let groups = filtered::groups(filters);
+    let dtype = if options.kind == Kind::Quantized { DType::F32 } else { options.float_type() };
+
+    // Every engine gets its work before the first is waited for.
+    let (mut all_faults, mut downloads) = (None, Vec::new());
+    for (number, engine) in engines.iter().enumerate() {
+        let stream = &engine.stream()?;
+        let (queries, faults) = vectors::prepare(stream, options, &joined(stream, options, members)?, dtype)?;
+        for segment in segments.iter().filter(|segment| segment.engine == number && k > 0) {
+            let queries = &ops::cast(stream, &queries, segment.store.query_type())?;
+            for Part { members, best } in (Batch { stream, segment, queries, k, effort }).search(&groups)? {
+                let found = stream.download(&best.scores).zip(stream.download(&best.rows));
+                downloads.push((segment, members, best.measure, found));
+            }
+        }
+        all_faults.get_or_insert_with(|| stream.download(&faults));
+    }
+
+    let faults = all_faults.expect("an index has an engine").wait()?;
+    let mut hits = vec![Vec::new(); faults.len()];
+    for (segment, members, measure, found) in downloads {
+        let (scores, rows) = found.wait()?;
+        let each = scores.len() / members.len();
+        for ((query, scores), rows) in members.into_iter().zip(scores.chunks(each)).zip(rows.chunks(each)) {
+            let found = scores.iter().zip(rows).filter(|(score, _)| score.is_finite());
+            let hit = |(&score, &row): (&f32, &u32)| {
+                Some(Hit {
+                    id: *segment.catalog.ids.get(row as usize)?,
+                    score: reported(score, measure, options.metric),
+                })
+            };
+            let own: &mut Vec<Hit> = &mut hits[query as usize];
+            own.reserve(each);
+            own.extend(found.filter_map(hit));
+            keep_best(own, k, options.metric);
+        }
+    }
+    Ok((hits, faults))
+}
+
+fn joined(stream: &Stream, options: &Options, members: &Members<'_>) -> Result<Tensor> {
+    let len = options.dimensions;
+    let matrix = |(search, queries): &(&Search, Range<usize>)| search.queries.matrix(stream, queries.clone(), len);
+    if let [alone] = members {
+        return matrix(alone);
+    }
+    let on_host = members.iter().map(|(search, own)| Some(&search.queries.on_host()?[own.start * len..own.end * len]));
+    if let Some(values) = on_host.collect::<Option<Vec<_>>>().map(|parts| parts.concat()) {
+        return Vectors::from(&values).matrix(stream, 0..values.len() / len, len);
+    }
+    let parts =
+        members.iter().map(|member| ops::cast(stream, &matrix(member)?, DType::F32)).collect::<Result<Vec<_>>>()?;
+    ops::concatenate(stream, &Vec::from_iter(&parts), 0)
+}
+
+/// Adding zero makes the two zeros one.
+fn reported(score: f32, measure: Measure, metric: Metric) -> f32 {
+    0.0 + match (measure, metric) {
+        (Measure::NegatedSquare, Metric::L2) => (-score).sqrt(),
+        (Measure::NegatedSquare, _) => 1.0 + score / 2.0,
+        (Measure::Product | Measure::Distance, _) => score,
+    }
+}
+
+fn keep_best(hits: &mut Vec<Hit>, k: usize, metric: Metric) {
+    let sign = if metric == Metric::L2 { 1.0 } else { -1.0 };
+    // The stable sort merges runs that are in order already.
+    hits.sort_by(|a, b| (sign * a.score).total_cmp(&(sign * b.score)).then(a.id.cmp(&b.id)));
+    hits.truncate(k);
+}
