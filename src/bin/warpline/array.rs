@@ -140,6 +140,15 @@ impl Array {
         })
     }
 
+    /// A matrix in row-major order. An array of any other rank stays as it is.
+    pub fn into_row_major(self) -> Self {
+        let (&[rows, columns], true) = (&self.shape[..], self.fortran) else { return self };
+        with_type!(self.dtype, T => {
+            let values = self.values::<T>();
+            Self::new((0..values.len()).map(|at| values[at % columns * rows + at / columns]).collect(), self.shape.clone(), false)
+        })
+    }
+
     pub fn upload(&self, stream: &Stream) -> Result<Tensor> {
         let mut axes: Vec<usize> = (0..self.shape.len()).collect();
         if self.fortran {

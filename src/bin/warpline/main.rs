@@ -5,6 +5,7 @@ mod check;
 mod codec;
 mod embed;
 mod files;
+mod index;
 mod info;
 mod input;
 mod lines;
@@ -70,6 +71,9 @@ enum Command {
     Decompress(codec::Decompress),
     /// Turn each line of a file into a vector
     Embed(embed::Arguments),
+    /// Build a vector index, or search one
+    #[command(subcommand)]
+    Index(index::Command),
     /// Serve models over HTTP, with the routes and flags of text-embeddings-inference
     Serve(Box<serve::Arguments>),
     /// Time the kernels on this GPU, and write a file for $WARPLINE_TUNING
@@ -85,6 +89,7 @@ impl Cli {
             Command::Compress(arguments) => arguments.files(),
             Command::Decompress(arguments) => arguments.files(),
             Command::Embed(arguments) => arguments.files(),
+            Command::Index(command) => command.files(),
             Command::Serve(_) => Files { inputs: Vec::new(), outputs: Vec::new() },
             Command::Tune(arguments) => arguments.files(),
         };
@@ -151,6 +156,7 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<Option<String>> {
         Command::Compress(arguments) => codec::compress(engine, arguments, &mut outputs).map(Some),
         Command::Decompress(arguments) => codec::decompress(engine, arguments, &mut outputs, notes).map(Some),
         Command::Embed(arguments) => embed::run(engine, arguments, &mut outputs).map(Some),
+        Command::Index(command) => index::run(engine, command, &mut outputs, notes).map(Some),
         Command::Serve(arguments) => serve::run(&engines, arguments, notes).map(|()| None),
         Command::Tune(arguments) => tune::run(engine, arguments, &mut outputs, notes).map(Some),
     }?;

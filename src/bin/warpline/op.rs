@@ -11,6 +11,7 @@ use crate::array::{self, Array};
 use crate::files::{Files, Output};
 use crate::operations::{Name, Options};
 use crate::output::Outputs;
+use crate::report::about;
 use crate::{input, npy};
 
 #[derive(Args)]
@@ -125,11 +126,6 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
-}
-
-/// Puts a file's name before the notes and the error of a step.
-fn about<T>(path: &Path, notes: &mut Vec<String>, step: impl FnOnce(&mut dyn FnMut(String)) -> Result<T>) -> Result<T> {
-    step(&mut |note| notes.push(format!("{}: {note}", path.display()))).with_context(|| path.display().to_string())
 }
 
 /// The widest type in which the device can add the array's integers, with a note if that may be too narrow.

@@ -2,6 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
 
 /// `eprintln!` would panic on a closed pipe or a full disk.
 pub fn line(text: impl Display) {
@@ -19,4 +22,13 @@ pub fn error(error: &anyhow::Error) {
 /// File names and drivers' messages can hold line breaks and terminal controls.
 fn one_line(text: &str) -> String {
     text.split(char::is_control).map(str::trim).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// Puts a file's name before the notes and the error of a step.
+pub fn about<T>(
+    path: &Path,
+    notes: &mut Vec<String>,
+    step: impl FnOnce(&mut dyn FnMut(String)) -> Result<T>,
+) -> Result<T> {
+    step(&mut |note| notes.push(format!("{}: {note}", path.display()))).with_context(|| path.display().to_string())
 }
