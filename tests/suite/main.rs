@@ -13,6 +13,7 @@ mod embed;
 mod fft;
 mod first_release_frozen;
 mod host;
+mod index;
 mod kernels;
 mod language;
 mod nn;
@@ -75,7 +76,8 @@ fn main() {
     let mut trials = Vec::new();
     for (target, guarded) in TARGETS.iter().zip(&GUARDED) {
         let for_each_tier =
-            [kernels::cases(), codec::kernel_cases(), nn::kernel_cases(), embed::kernel_cases()].concat();
+            [kernels::cases(), codec::kernel_cases(), nn::kernel_cases(), embed::kernel_cases(), index::kernel_cases()]
+                .concat();
         trials.extend(for_each_tier.into_iter().map(|case| trial(guarded, case)));
         // Generated kernels differ by tier only in their shared memory.
         if matches!(target.tier, None | Some(warpline::Tier::Sm50)) {
@@ -84,10 +86,17 @@ fn main() {
         }
         if target.tier.is_none() {
             trials.extend(
-                [runtime::cases(), codec::cases(), nn::cases(), embed::cases(), first_release_frozen::cases()]
-                    .concat()
-                    .into_iter()
-                    .map(|case| trial(target, case)),
+                [
+                    runtime::cases(),
+                    codec::cases(),
+                    nn::cases(),
+                    embed::cases(),
+                    index::cases(),
+                    first_release_frozen::cases(),
+                ]
+                .concat()
+                .into_iter()
+                .map(|case| trial(target, case)),
             );
         }
     }
