@@ -6,10 +6,14 @@ mod app;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Parser;
 use warpline::Engine;
 use warpline::embed::{DEFAULT_MODEL, Download, Embedder, Options, Reranker};
+
+const SAVE_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Parser)]
 struct Arguments {
@@ -22,6 +26,9 @@ struct Arguments {
     /// A folder, or an id on the Hugging Face hub
     #[arg(long, default_value = "cross-encoder/ms-marco-MiniLM-L6-v2")]
     reranker: String,
+    /// A folder that keeps the documents over a restart
+    #[arg(long)]
+    library: Option<PathBuf>,
     /// The GPU, by its number in `warpline info`
     #[arg(long)]
     device: Option<usize>,
@@ -47,15 +54,30 @@ fn main() -> anyhow::Result<()> {
     let options = Options::new().queue_bytes(64 << 20);
     let embedder = Embedder::load(&engine, folder(&arguments.model)?, options)?;
     let reranker = Reranker::load(&engine, folder(&arguments.reranker)?, options)?;
-    let router = app::router(app::App::new(&engine, &arguments.model, embedder, reranker));
+    let library = app::Library::open(&engine, &arguments.model, embedder.dimension(), arguments.library.as_deref())?;
+    let router = app::router(app::App::new(&engine, &arguments.model, embedder, reranker, library.clone()));
 
     tokio::runtime::Runtime::new()?.block_on(async {
         let (listener, stop) = (app::listen(arguments.address)?, stop_signal()?);
         println!("listening on http://{} with {}", listener.local_addr()?, engine.info().device);
         let deadlines = app::Deadlines::default();
-        app::serve(listener, router, deadlines, stop).await;
+        tokio::select! {
+            () = app::serve(listener, router, deadlines, stop) => {}
+            () = save_often(&library) => {}
+        }
+        library.save()?;
         Ok(engine.drain().timeout(deadlines.stall).await?)
     })
+}
+
+async fn save_often(library: &Arc<app::Library>) {
+    loop {
+        tokio::time::sleep(SAVE_PERIOD).await;
+        let library = library.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || library.save()).await {
+            eprintln!("cannot save the library: {error:#}");
+        }
+    }
 }
 
 /// Ctrl-C, or the signal that a container gets.

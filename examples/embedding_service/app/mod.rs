@@ -1,6 +1,7 @@
 //! The routes, and what they share.
 
 mod failure;
+mod library;
 mod openai;
 mod search;
 mod server;
@@ -15,6 +16,7 @@ use warpline::Engine;
 use warpline::embed::{Embedder, Reranker};
 
 use failure::Failure;
+pub use library::Library;
 pub use server::{Deadlines, listen, serve};
 use special_tokens::SpecialTokens;
 
@@ -27,20 +29,13 @@ pub struct App {
     embedder: Embedder,
     special_tokens: SpecialTokens,
     reranker: Reranker,
-    library: tokio::sync::RwLock<search::Library>,
+    library: Arc<Library>,
 }
 
 impl App {
-    pub fn new(engine: &Engine, model: &str, embedder: Embedder, reranker: Reranker) -> Self {
+    pub fn new(engine: &Engine, model: &str, embedder: Embedder, reranker: Reranker, library: Arc<Library>) -> Self {
         let special_tokens = SpecialTokens::of(&embedder);
-        Self {
-            engine: engine.clone(),
-            model: model.into(),
-            embedder,
-            special_tokens,
-            reranker,
-            library: Default::default(),
-        }
+        Self { engine: engine.clone(), model: model.into(), embedder, special_tokens, reranker, library }
     }
 }
 
@@ -49,6 +44,7 @@ pub fn router(app: App) -> Router {
         .route("/health", get(health))
         .route("/v1/embeddings", post(openai::embeddings))
         .route("/documents", post(search::add))
+        .route("/documents/delete", post(search::delete))
         .route("/search", post(search::find))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(Arc::new(app))

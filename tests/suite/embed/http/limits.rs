@@ -60,7 +60,7 @@ fn ids_of_another_tokenizer_are_refused(target: &Target) -> Outcome {
 fn unknown_fields_are_refused(target: &Target) -> Outcome {
     let service = start(target, PATIENT)?;
     assert_refused(service.send("POST /search", &json!({"query": "5", "top_k": 1}))?, 400, "top_k");
-    assert_refused(service.send("POST /documents", &json!({"texts": ["5"], "ids": [7]}))?, 400, "`ids`");
+    assert_refused(service.send("POST /documents", &json!({"texts": ["5"], "id": 7}))?, 400, "`id`");
     Ok(())
 }
 

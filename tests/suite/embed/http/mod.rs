@@ -3,6 +3,7 @@
 #[path = "../../../../examples/embedding_service/app/mod.rs"]
 mod app;
 mod first_release;
+mod library;
 mod limits;
 mod load;
 
@@ -26,7 +27,7 @@ use crate::support::{Case, Outcome, Target};
 use app::Deadlines;
 
 pub fn cases() -> Vec<Case> {
-    [first_release::cases(), limits::cases(), load::cases()].concat()
+    [first_release::cases(), library::cases(), limits::cases(), load::cases()].concat()
 }
 
 /// For the tests that are not about deadlines, which a busy machine must not fail.
@@ -68,14 +69,25 @@ struct Service {
     address: SocketAddr,
     embedder: Embedder,
     reranker: Reranker,
+    library: std::sync::Arc<app::Library>,
     /// Dropping it is the signal to stop.
     running: Option<oneshot::Sender<()>>,
     server: JoinHandle<()>,
 }
 
 impl Service {
-    /// The reranker has random weights, and the example's queue.
     fn start(target: &Target, model: &Path, options: Options, deadlines: Deadlines) -> Outcome<Self> {
+        Self::start_in(target, model, options, deadlines, None)
+    }
+
+    /// The reranker has random weights, and the example's queue.
+    fn start_in(
+        target: &Target,
+        model: &Path,
+        options: Options,
+        deadlines: Deadlines,
+        folder: Option<&Path>,
+    ) -> Outcome<Self> {
         let (mut saved, engine) = (Saved::new(SMALL)?, target.builder().poison_allocations(false).build()?);
         let square = saved.model.tensors["encoder.layer.0.attention.self.key.weight"].clone();
         let row: (_, Vec<f16>) = (vec![1, SMALL.hidden], square.1[..SMALL.hidden].into());
@@ -93,12 +105,13 @@ impl Service {
         let embedder = Embedder::load(&engine, model, options)?;
         let reranker = Reranker::load(&engine, saved.path(), Options::new().queue_bytes(64 << 20))?;
 
-        let router = app::router(app::App::new(&engine, "ours", embedder.clone(), reranker.clone()));
+        let library = app::Library::open(&engine, "ours", embedder.dimension(), folder).unwrap();
+        let router = app::router(app::App::new(&engine, "ours", embedder.clone(), reranker.clone(), library.clone()));
         let (runtime, (running, stopped)) = (Runtime::new()?, oneshot::channel());
         let listener = runtime.block_on(async { app::listen(([127, 0, 0, 1], 0).into()) })?;
         let address = listener.local_addr()?;
         let server = runtime.spawn(app::serve(listener, router, deadlines, async { stopped.await.unwrap_or(()) }));
-        Ok(Self { runtime, address, embedder, reranker, running: Some(running), server })
+        Ok(Self { runtime, address, embedder, reranker, library, running: Some(running), server })
     }
 
     fn send(&self, line: &str, body: &Value) -> io::Result<(u16, Value)> {
