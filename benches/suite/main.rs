@@ -7,7 +7,7 @@
 //! | `WARPLINE_BENCH_OUT` | Each workload adds a line of JSON to this file |
 //! | `WARPLINE_BENCH_SHRINK` | Each workload's size is halved this many times |
 //! | `WARPLINE_BENCH_BRIEF` | Only the workloads that have a target run |
-//! | `WARPLINE_CORPUS` | The folder that `corpus.py` filled, without which the codecs and paragraphs are skipped |
+//! | `WARPLINE_CORPUS` | The folder that `corpus.py` filled, without which the rows on real data are skipped |
 //! | `WARPLINE_SURVEY` | The survey's workloads, one on each line |
 //! | `WARPLINE_BENCH_SWEEP` | Families with one of these words, between commas, are swept, and nothing else runs |
 //! | `WARPLINE_BENCH_TRACES` | Each workload also leaves a profile in this folder |
@@ -19,6 +19,7 @@ mod data;
 mod embed;
 mod fft;
 mod harness;
+mod index;
 mod language;
 mod matmul;
 mod models;
@@ -27,6 +28,7 @@ mod search;
 mod serve;
 mod survey;
 mod sweep;
+mod windows;
 
 fn main() -> warpline::Result<()> {
     if std::env::var_os(runtime::FIRST_PRODUCT).is_some() {
@@ -46,6 +48,7 @@ fn main() -> warpline::Result<()> {
     attention::run(&mut suite)?;
     embed::run(&mut suite)?;
     models::run(&mut suite)?;
+    index::run(&mut suite)?;
     serve::run(&mut suite)?;
     codec::run(&mut suite)?;
     survey::run(&mut suite)

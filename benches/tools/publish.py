@@ -104,6 +104,21 @@ def draw(result: Row) -> str:
     return chart.draw(f"{result['device']}: speed as a share of the measured ceiling", bars)
 
 
+def recall_curves(result: Row) -> dict[str, list[tuple[float, float]]]:
+    figures = {row["workload"]: row for row in reversed(result["rows"])}
+    curves = {}
+    for size in ("10m", "1m"):
+        if batch := figures.get(f"index {size} clustered, 10,000 queries"):
+            for kind in ("clustered", "quantized"):
+                rates = [row for name, row in figures.items() if name.startswith(f"index {size} {kind}, effort")]
+                recalls = [figures[row["workload"].replace("effort", "recall at effort")] for row in rates]
+                curves[f"{size.upper()}, {kind}"] = [
+                    (a["ours"], b["ours"]) for a, b in zip(recalls, rates, strict=True)
+                ]
+            curves[f"{size.upper()}, exact"] = [(1, batch["peer"])]
+    return curves
+
+
 def devices(found: dict[str, Row]) -> str:
     lines = [
         [f"[{result['device']}](../benches/results/{name}.json)", result["driver"], result["commit"]]
@@ -131,6 +146,10 @@ def main() -> int:
 
     files = {PAGE: MARKED.sub(fill, PAGE.read_text(encoding="utf-8"))}
     files |= {PAGE.parent / f"charts/{name}.svg": draw(result) for name, result in found.items()}
+    for name, result in found.items():
+        if curves := recall_curves(result):
+            title = f"{result['device']}: 10,000 queries at each effort"
+            files[PAGE.parent / f"charts/{name}-recall.svg"] = chart.draw_curves(title, curves)
     stale = [path for path, text in files.items() if not path.exists() or path.read_text(encoding="utf-8") != text]
     for path in stale:
         print(f"{path.relative_to(ROOT)} {'is out of date' if is_check else 'was written'}")

@@ -16,13 +16,22 @@ OWN_PEERS = {
     ", from ids": "the same from token ids",
     ", in process": "our library",
     ", by hand": "our hand-written kernel",
+    ", unfiltered": "the same, unfiltered",
+    ", by dot product": "the same by dot product",
+    ", exactly": "our exact search",
 }
+# A peer whose workload has this ending is a second peer of the row without it.
+SECOND_PEER = ", beside faiss"
 # These have a limit in place of a peer.
 LIMITS: list[Row] = [
     {"workload": "start to first product", "peer": "a limit of 3 s", "cost": 3.0},
     {"workload": "define a kernel, to its first result", "peer": "a limit of 0.3 s", "cost": 0.3},
     {"workload": "load qwen3", "peer": "a limit of 3 s", "cost": 3.0},
     {"workload": "serve query", "peer": "a limit of 15 ms", "cost": 0.015},
+    {"workload": "index 10m clustered, build", "peer": "a limit of 10 s", "cost": 10.0},
+    {"workload": "index 10m quantized, size", "peer": "a limit of 0.55", "cost": 0.55},
+    {"workload": "index 10m quantized, recall at effort 1", "peer": "a limit of 0.99", "cost": 1 / 0.99},
+    {"workload": "index 10m clustered, recall at effort 1", "peer": "a limit of 0.95", "cost": 1 / 0.95},
 ]
 UNLISTED = Workload("", "")
 
@@ -61,6 +70,7 @@ def join(ours: list[Row], theirs: list[Row]) -> list[Row]:
         for row in [row for row in reversed(ours) if row["workload"].endswith(ending)]:
             workload = row["workload"].removesuffix(ending)
             peers[workload] = peers[f"{workload}, at tier {row['tier']}"] = {**row, "peer": name}
+    ours = ours + [row | {"workload": name} for row in ours if (name := row["workload"] + SECOND_PEER) in peers]
     on_cuda = {row["workload"]: row for row in reversed(ours) if row["backend"] == "cuda"}
     by_key = {(row["workload"], row["backend"], row["tier"]): row for row in ours}
     return [beside(row, peers, on_cuda, by_key) for row in ours if not row["workload"].endswith(tuple(OWN_PEERS))]

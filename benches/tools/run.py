@@ -155,6 +155,9 @@ def main() -> int:
         theirs = parse_lines(run_peers(runner, Path(scratch), found[0])) if has_peers else []
         for device in found:
             run_ours(runner, device, device is found[0], arguments)
+        # It searches the vectors that our run has made.
+        if has_peers and importlib.util.find_spec("faiss"):
+            theirs += parse_lines(runner.run("faiss", sys.executable, PEERS / "faiss_peers.py", scratch))
         rows = results.join(parse_lines(timings.read_text(encoding="utf-8")), theirs)
 
     # Targets are for full sizes, and only a whole run may replace a published one.

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-SECTIONS = ["Runtime", "Arrays", "Kernels in Rust, and data operations", "Matrix products", "Transforms", "Compression", "Text embedding"]
-RUNTIME, ARRAYS, DATA, PRODUCTS, TRANSFORMS, COMPRESSION, EMBEDDING = SECTIONS
+RUNTIME, ARRAYS, DATA = "Runtime", "Arrays", "Kernels in Rust, and data operations"
+PRODUCTS, TRANSFORMS, COMPRESSION = "Matrix products", "Transforms", "Compression"
+EMBEDDING, INDEX = "Text embedding", "The index"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,25 @@ def model(key: str, name: str, *targets: tuple[float, float]) -> dict[str, Workl
     return {
         f"embed {key} {shape}": Workload(EMBEDDING, f"{name}, {shape.replace('x', ' × ')}, bf16", *target)
         for shape, target in shapes
+    }
+
+
+def index(size: str, has_targets: bool) -> dict[str, Workload]:
+    rows: list[tuple[str, str, float | None, float | None]] = [
+        ("quantized, 1 query", "quantized, 1 query", 1.4, 2),
+        ("quantized, 256 queries", "quantized, 256 queries", 1.4, 2),
+        ("quantized, recall at effort 1", "quantized, recall", 1, None),
+        ("quantized, size", "quantized, size beside f16", 1, None),
+        ("clustered, 1 query", "clustered, 1 query", 6, 20),
+        ("clustered, 10,000 queries", "clustered, 10,000 queries", 8, 30),
+        ("clustered, 1 query, beside faiss", "clustered, 1 query", None, None),
+        ("clustered, 10,000 queries, beside faiss", "clustered, 10,000 queries", None, None),
+        ("clustered, recall at effort 1", "clustered, recall", 1, None),
+        ("clustered, build", "clustered, build", 1, 5),
+    ]
+    return {
+        f"index {size} {key}": Workload(INDEX, f"{size.upper()}, {label}", *((must, goal) if has_targets else ()))
+        for key, label, must, goal in rows
     }
 
 
@@ -148,6 +168,10 @@ WORKLOADS = {
     "serve bert-base base64": Workload(EMBEDDING, "BERT-base over HTTP, 32 paragraphs a request, base64", 0.85, 0.95),
     "serve bert-base float": Workload(EMBEDDING, "The same, as JSON floats", 0.7, 0.9),
     "serve query": Workload(EMBEDDING, "A query to ModernBERT-base among 8,192-token texts, 99th percentile", 1, 3),
+    "index by label": Workload(INDEX, "Exact, 2²⁰ rows, 256 queries with a label each", 0.7, 3),
+    "index by cosine": Workload(INDEX, "Exact, 2²⁰ rows, 256 queries by cosine", 0.95, 1),
+    **index("10m", has_targets=True),
+    **index("1m", has_targets=False),
 }
 
 
