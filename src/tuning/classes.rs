@@ -39,7 +39,10 @@ pub fn all(device: &Capabilities) -> Vec<Vec<Problem>> {
         let purposes = [
             (if dtype.is_quantized() { Purpose::Results } else { Purpose::Sums }, &products[..]),
             (Purpose::Deferred, if is_half { &by_size } else { &[] }),
-            (Purpose::Maxima { needs_norms: false }, if is_half || dtype == F32 { &searches } else { &[] }),
+            (
+                Purpose::Maxima { needs_norms: false },
+                if is_half || matches!(dtype, F32 | I8) { &searches } else { &[] },
+            ),
         ];
         for (purpose, shapes) in purposes {
             let problem = |&[batches, m, n, k]: &[usize; 4]| Problem::dense(dtype, Sizes { batches, m, n, k }, purpose);
