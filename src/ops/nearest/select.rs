@@ -11,11 +11,15 @@ use crate::runtime::{Stream, Tensor};
 const MAX_K: usize = 1024;
 /// The scores that a block holds.
 const SECTION: usize = 16 * 1024;
+const SHORT_ROW: usize = 1024;
+const MANY_ROWS: usize = 2048;
 
 /// The largest `k` of contiguous `scores`, which have no NaN, largest first. With them come their `ids`, or else their
 /// positions. Ties go by position.
 pub fn ranked(stream: &Stream, scores: &Tensor, ids: Option<&Tensor>, k: usize) -> Result<[Tensor; 2]> {
-    if has_kernel(stream, k) {
+    // The kernel gives a row a whole multiprocessor, and a sort packs several short rows into one.
+    let [rows, len] = [0, 1].map(|axis| scores.shape()[axis]);
+    if has_kernel(stream, k) && (len > SHORT_ROW || rows < MANY_ROWS) {
         return in_sections(stream, scores, ids, k, true);
     }
     let [values, positions] = first(stream, scores, Order::Largest, k)?;
