@@ -15,6 +15,8 @@ use crate::runtime::{Engine, Stream, Tensor};
 const MAX_QUERIES: usize = 1 << 14;
 const MAX_ELEMENTS: usize = 1 << 24;
 const MAX_RESULTS: usize = 1 << 22;
+/// Up to this `k`, hits are inserted one by one into room that was reserved while the device worked.
+const RESERVED_HITS: usize = 32;
 
 pub fn max_queries(options: &Options, k: usize) -> usize {
     MAX_QUERIES.min(MAX_ELEMENTS / options.width()).min(MAX_RESULTS / k.max(1))
@@ -40,33 +42,29 @@ pub fn run(
     for (number, engine) in engines.iter().enumerate() {
         let stream = &engine.stream()?;
         let (queries, faults) = vectors::prepare(stream, options, &joined(stream, options, members)?, dtype)?;
+        all_faults.get_or_insert_with(|| stream.download(&faults));
         for segment in segments.iter().filter(|segment| segment.engine == number && k > 0) {
             let queries = &ops::cast(stream, &queries, segment.store.query_type())?;
             for Part { members, best } in (Batch { stream, segment, queries, k, effort }).search(&groups)? {
-                let found = stream.download(&best.scores).zip(stream.download(&best.rows));
-                downloads.push((segment, members, best.measure, found));
+                let ids = ops::gather_or_zero(stream, &segment.catalog.device_ids, 0, &best.rows)?;
+                downloads.push((members, best.measure, stream.download(&best.scores).zip(stream.download(&ids))));
             }
         }
-        all_faults.get_or_insert_with(|| stream.download(&faults));
     }
 
+    // Each segment's hits are merged while the device searches the next.
     let faults = all_faults.expect("an index has an engine").wait()?;
-    let mut hits = vec![Vec::new(); faults.len()];
-    for (segment, members, measure, found) in downloads {
-        let (scores, rows) = found.wait()?;
-        let each = scores.len() / members.len();
-        for ((query, scores), rows) in members.into_iter().zip(scores.chunks(each)).zip(rows.chunks(each)) {
-            let found = scores.iter().zip(rows).filter(|(score, _)| score.is_finite());
-            let hit = |(&score, &row): (&f32, &u32)| {
-                Some(Hit {
-                    id: *segment.catalog.ids.get(row as usize)?,
-                    score: reported(score, measure, options.metric),
-                })
+    let mut hits = Vec::from_iter(faults.iter().map(|_| Vec::with_capacity(k.min(RESERVED_HITS))));
+    for (members, measure, found) in downloads {
+        let (scores, ids) = found.wait()?;
+        let (each, ids) = (scores.len() / members.len(), ids.as_chunks().0);
+        for ((query, scores), ids) in members.into_iter().zip(scores.chunks(each)).zip(ids.chunks(each)) {
+            let hit = |(&score, &[low, high]): (&f32, &[u32; 2])| Hit {
+                id: u64::from(high) << 32 | u64::from(low),
+                score: reported(score, measure, options.metric),
             };
-            let own: &mut Vec<Hit> = &mut hits[query as usize];
-            own.reserve(each);
-            own.extend(found.filter_map(hit));
-            keep_best(own, k, options.metric);
+            let found = scores.iter().zip(ids).filter(|(score, _)| score.is_finite()).map(hit);
+            merge(&mut hits[query as usize], found, k, options.metric);
         }
     }
     Ok((hits, faults))
@@ -96,9 +94,21 @@ fn reported(score: f32, measure: Measure, metric: Metric) -> f32 {
     }
 }
 
-fn keep_best(hits: &mut Vec<Hit>, k: usize, metric: Metric) {
+/// Keeps the best `k` of `hits`, which are in order, and of `more`. Equal scores go by id.
+fn merge(hits: &mut Vec<Hit>, more: impl Iterator<Item = Hit>, k: usize, metric: Metric) {
     let sign = if metric == Metric::L2 { 1.0 } else { -1.0 };
-    // The stable sort merges runs that are in order already.
-    hits.sort_by(|a, b| (sign * a.score).total_cmp(&(sign * b.score)).then(a.id.cmp(&b.id)));
-    hits.truncate(k);
+    let order = |a: &Hit, b: &Hit| (sign * a.score).total_cmp(&(sign * b.score)).then(a.id.cmp(&b.id));
+    if k > RESERVED_HITS {
+        hits.extend(more);
+        // The stable sort merges runs that are in order already.
+        hits.sort_by(order);
+        return hits.truncate(k);
+    }
+    for hit in more {
+        let place = hits.iter().rposition(|kept| order(kept, &hit).is_le()).map_or(0, |before| before + 1);
+        if place < k {
+            hits.truncate(k - 1);
+            hits.insert(place, hit);
+        }
+    }
 }

@@ -7,6 +7,8 @@ use crate::runtime::{Stream, Tensor};
 
 pub struct Catalog {
     pub ids: Vec<u64>,
+    /// `[rows, 2]`: the low and high words of the same. On the host, each hit's look-up would miss the cache.
+    pub device_ids: Tensor<u32>,
     pub labels: Vec<u32>,
     /// The rows in the order of their ids, unless that is their own order.
     by_id: Option<Vec<u32>>,
@@ -42,7 +44,8 @@ impl Catalog {
                 starts.push((label, place));
             }
         }
-        Ok(Self { by_label: stream.upload(&rows, [rows.len()])?, ids, labels, by_id, starts })
+        let device_ids = stream.upload(bytemuck::cast_slice(&ids), [ids.len(), 2])?;
+        Ok(Self { by_label: stream.upload(&rows, [rows.len()])?, device_ids, ids, labels, by_id, starts })
     }
 
     /// The rows of those of the ascending `ids` that are here, in ascending order. It walks the shorter of the two.
@@ -57,6 +60,10 @@ impl Catalog {
         let mut rows = Vec::from_iter(ids.iter().filter_map(row_of));
         rows.sort_unstable();
         rows
+    }
+
+    pub fn device_bytes(&self) -> usize {
+        self.device_ids.bytes() + self.by_label.bytes()
     }
 
     /// Where a label's rows lie in `by_label`.

@@ -51,7 +51,7 @@ impl Segment {
     }
 
     pub fn device_bytes(&self) -> usize {
-        self.store.bytes() + self.catalog.by_label.bytes() + self.lists.as_ref().map_or(0, |lists| lists.bytes())
+        self.store.bytes() + self.catalog.device_bytes() + self.lists.as_ref().map_or(0, |lists| lists.bytes())
     }
 
     /// With no filter.

@@ -37,7 +37,7 @@ fn codes_keep_their_recall_on_awkward_data(target: &Target) -> Outcome {
     let rng = &mut Rng::with_seed(214);
     for (metric, data) in [(Cosine, Uniform), (Dot, Uniform), (L2, OffCentre), (L2, Outliers), (Dot, Duplicated)] {
         let (index, model) = filled(target.open()?, (Kind::Quantized, metric, DType::F32), data, [9000, 100], rng)?;
-        assert!(index.device_bytes() < 9000 * (112 + 14));
+        assert!(index.device_bytes() < 9000 * (112 + 22));
         for count in [1, 40] {
             let recall = model.recall(&index, &data.draw(rng, count, 100), &unfiltered(), 10, [0.02, 0.0])?;
             assert!(recall >= if count == 1 { 0.8 } else { 0.96 }, "{metric:?} of {data:?}: {recall}");
