@@ -13,9 +13,9 @@ use crate::ops::{self, Metric};
 use crate::runtime::{Stream, Tensor};
 
 /// The recall of the ten nearest that the default probes reach on the segment's own rows. It leaves a margin above 0.95.
-const TARGET_RECALL: f64 = 0.965;
+const TARGET_RECALL: f64 = 0.96;
 const CALIBRATION_K: usize = 10;
-const CALIBRATION_QUERIES: usize = 1024;
+const CALIBRATION_QUERIES: usize = 4096;
 const MAX_CALIBRATED_PROBES: usize = 1024;
 pub const MAX_PIECE: usize = 1024;
 
@@ -121,10 +121,13 @@ impl Lists {
         if 2 * probes > pieces || (!is_shared && count * probes > passes * pieces) {
             return Ok(None);
         }
-        let at_once = shared_scan::most_queries(stream.capabilities(), store, probes * self.span);
+        let at_once = shared_scan::most_queries(stream.capabilities(), store, probes * self.span, pieces);
         let best = Best::in_batches(stream, count, at_once, |batch| {
             let queries = queries.slice(0, batch)?;
-            let probed = self.centroids.nearest(stream, &queries, probes)?.rows;
+            let probed = match is_shared {
+                true => shared_scan::nearest_pieces(stream, &self.centroids, &queries, probes)?,
+                false => self.centroids.nearest(stream, &queries, probes)?.rows,
+            };
             let mut ranges =
                 Ranges { bounds: ops::gather_or_zero(stream, &self.bounds, 0, &probed)?, span: self.span, list: None };
             if is_shared {

@@ -17,7 +17,7 @@ pub const GROUP: usize = 32;
 const STRIP: usize = 16;
 const MAX_STRIPS: usize = 4;
 /// Enough for a batch of ten thousand. A smaller batch has fewer queries to share each piece.
-const MAX_MAXIMA: usize = 1 << 26;
+const MAX_MAXIMA: usize = 3 << 25;
 
 pub fn has_tensor_cores(device: &Capabilities, dtype: DType) -> bool {
     match dtype {
@@ -41,13 +41,22 @@ fn strips(vectors: &Tensor) -> usize {
 }
 
 /// The queries in one batch, if each probes this many rows.
-pub fn most_queries(device: &Capabilities, store: &Store, rows: usize) -> usize {
+pub fn most_queries(device: &Capabilities, store: &Store, rows: usize, pieces: usize) -> usize {
     let in_time = device.max_launch_flops.map_or(u64::MAX, |most| most / flops(store, rows).max(1));
-    in_time.min((MAX_MAXIMA / (rows / GROUP)) as u64) as usize
+    in_time.min((MAX_MAXIMA / pieces.max(rows / GROUP)) as u64) as usize
 }
 
 fn flops(store: &Store, scores: usize) -> u64 {
     scores as u64 * store.row_bytes() as u64 / Capabilities::TENSOR_CORE_SPEEDUP
+}
+
+/// By the tensor cores' scores alone. An exact search would score them all again, only to put them in order.
+pub fn nearest_pieces(stream: &Stream, centroids: &Store, queries: &Tensor, probes: usize) -> Result<Tensor<u32>> {
+    let mut scores = ops::matmul_as::<f32, _>(stream, queries, &centroids.vectors.t(), ops::Epilogue::new())?;
+    ops::map_in_place(stream, &mut scores, &centroids.terms, |dot, term| {
+        (!(dot + term).is_nan()).select(dot + term, f32::NEG_INFINITY)
+    })?;
+    select::positions(stream, scores.as_untyped(), probes)
 }
 
 /// Narrows each query's `ranges`, which are those of the pieces that it has `probed`, to the groups with its best `k`.
