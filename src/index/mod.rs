@@ -261,7 +261,9 @@ impl Index {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.queue.close();
+        if !self.state.engines[0].is_inherited() {
+            self.queue.close();
+        }
         self.thread.take().into_iter().for_each(Thread::join);
     }
 }

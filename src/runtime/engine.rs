@@ -144,6 +144,12 @@ impl Engine {
         &self.0.table
     }
 
+    /// Whether this is a forked child, where a lock that a thread of the parent held is held for good.
+    #[cfg(any(feature = "embed", feature = "index"))]
+    pub(crate) fn is_inherited(&self) -> bool {
+        !self.0.process.is_current()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.0.process.check()?;
         self.0.device.health()

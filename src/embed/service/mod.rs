@@ -132,6 +132,8 @@ impl Service {
     }
 
     fn submit(&self, query: Option<&str>, input: Input, want: Want) -> Result<Pending<Answer>> {
+        // In a forked child this fails before it takes a lock that a thread of the parent may have held.
+        self.engine.check()?;
         let Input { items, prompt, truncate, keep, dimensions, is_urgent } = input;
         let (pipeline, tokenizer) = (if is_urgent { &self.urgent } else { &self.bulk }, self.tokenizer());
         let (rows, width, are_texts) =
@@ -203,6 +205,9 @@ fn cut(count: usize, bytes_of: impl Fn(usize) -> usize) -> Vec<std::ops::Range<u
 
 impl Drop for Service {
     fn drop(&mut self) {
+        if self.engine.is_inherited() {
+            return self.readers.drain(..).chain(self.dispatchers.drain(..)).for_each(Thread::join);
+        }
         [&self.bulk, &self.urgent].into_iter().for_each(|pipeline| pipeline.unread.close());
         self.readers.drain(..).for_each(Thread::join);
         [&self.bulk, &self.urgent].into_iter().for_each(|pipeline| pipeline.ready.close());
