@@ -4,12 +4,11 @@ mod array;
 mod check;
 mod codec;
 mod embed;
+mod engines;
 mod files;
 mod index;
 mod info;
 mod input;
-mod lines;
-mod lookalike;
 mod model_folder;
 mod npy;
 mod op;
@@ -20,6 +19,7 @@ mod progress;
 mod random_model;
 mod report;
 mod serve;
+mod table;
 mod tune;
 mod wav;
 mod write_behind;
@@ -69,7 +69,7 @@ enum Command {
     Compress(codec::Compress),
     /// Decompress an archive, a GDeflate tile stream or LZ4 frames
     Decompress(codec::Decompress),
-    /// Turn each line of a file into a vector
+    /// Turn each line of a file, or each row of a table, into a vector
     Embed(embed::Arguments),
     /// Build a vector index, or search one
     #[command(subcommand)]
@@ -134,6 +134,7 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<Option<String>> {
     cli.files().check(notes)?;
     let engines = match &cli.command {
         Command::Serve(arguments) => serve::engines(arguments, cli.device, |device| cli.engine(device))?,
+        Command::Embed(_) => engines::named_or_all(Vec::from_iter(cli.device), |device| cli.engine(device))?,
         _ => vec![cli.engine(cli.device)?],
     };
     let engine = &engines[0];
@@ -155,7 +156,7 @@ fn run(cli: Cli, notes: &mut Vec<String>) -> Result<Option<String>> {
         Command::Peaks(arguments) => peaks::run(engine, arguments, notes).map(|()| None),
         Command::Compress(arguments) => codec::compress(engine, arguments, &mut outputs).map(Some),
         Command::Decompress(arguments) => codec::decompress(engine, arguments, &mut outputs, notes).map(Some),
-        Command::Embed(arguments) => embed::run(engine, arguments, &mut outputs).map(Some),
+        Command::Embed(arguments) => embed::run(&engines, arguments, &mut outputs).map(Some),
         Command::Index(command) => index::run(engine, command, &mut outputs, notes).map(Some),
         Command::Serve(arguments) => serve::run(&engines, arguments, notes).map(|()| None),
         Command::Tune(arguments) => tune::run(engine, arguments, &mut outputs, notes).map(Some),

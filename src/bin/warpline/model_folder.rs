@@ -9,6 +9,18 @@ use warpline::embed::Download;
 
 use crate::progress::bar;
 
+/// The files of a model's folder that decide its vectors, besides any shards of its weights.
+pub const MODEL_FILES: [&str; 8] = [
+    "config.json",
+    "config_sentence_transformers.json",
+    "model.safetensors",
+    "modules.json",
+    "sentence_bert_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.txt",
+];
+
 /// Downloads the model, unless its name is a path.
 pub fn find(model: &Path, revision: &str) -> Result<PathBuf> {
     if model.exists() || model.is_absolute() || model.starts_with(".") || model.starts_with("..") {

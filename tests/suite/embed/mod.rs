@@ -11,6 +11,7 @@ mod real;
 mod retrieval;
 mod serve;
 mod sharing;
+mod tables;
 mod tiny;
 
 use std::fs;
@@ -37,8 +38,8 @@ pub fn kernel_cases() -> Vec<Case> {
 }
 
 pub fn cases() -> Vec<Case> {
-    [real::cases(), tiny::cases(), retrieval::cases(), sharing::cases(), cli::cases(), http::cases(), serve::cases()]
-        .concat()
+    let commands = [cli::cases(), tables::cases(), http::cases(), serve::cases()].concat();
+    [real::cases(), tiny::cases(), retrieval::cases(), sharing::cases(), commands].concat()
 }
 
 pub fn host_cases() -> Vec<Case> {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use interrupt::UNFINISHED;
 pub use interrupt::{abandon, clean_up_on_interrupt, on_interrupt};
 use staged::Staged;
-pub use staged::resolve;
+pub use staged::{TEMPORARY_PREFIX, resolve};
 
 use crate::files::is_standard;
 
@@ -47,6 +47,14 @@ impl Outputs {
         let value = fill(staged.file.as_file_mut())?;
         self.0.push(staged);
         Ok(value)
+    }
+
+    /// As [`Self::commit`], and a file that has its name is whole even after a power cut.
+    pub fn commit_durably(self) -> Result<()> {
+        for staged in &self.0 {
+            staged.file.as_file().sync_data().with_context(|| format!("cannot write {}", staged.target.display()))?;
+        }
+        self.commit()
     }
 
     pub fn commit(mut self) -> Result<()> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+pub const TEMPORARY_PREFIX: &str = ".warpline-";
 /// As many symbolic links as Linux follows.
 const MAX_LINKS: usize = 40;
 
@@ -76,7 +77,7 @@ fn beside(target: &Path, #[cfg_attr(not(unix), expect(unused_variables))] mode: 
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
     // The temporary name in tempfile's own message would only confuse.
-    builder.tempfile_in(target.parent().unwrap_or(target)).map_err(|error| error.kind().into())
+    builder.prefix(TEMPORARY_PREFIX).tempfile_in(target.parent().unwrap_or(target)).map_err(|error| error.kind().into())
 }
 
 /// Leaves out setuid and setgid, which were granted to other contents.

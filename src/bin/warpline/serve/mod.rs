@@ -58,17 +58,7 @@ pub fn engines(
     open: impl Fn(Option<usize>) -> warpline::Result<Engine>,
 ) -> Result<Vec<Engine>> {
     ensure!(device.is_none() || arguments.device_id.is_empty(), "give --device or --device-id, not both");
-    let mut devices = Vec::from_iter(arguments.device_id.iter().copied().chain(device));
-    if devices.is_empty() {
-        let best = open(None)?;
-        let alike = |device: &warpline::DeviceInfo| !device.software && device.backends.contains(&best.info().backend);
-        devices
-            .extend(Engine::devices().iter().enumerate().filter(|(_, device)| alike(device)).map(|(index, _)| index));
-        if devices.len() < 2 {
-            return Ok(vec![best]);
-        }
-    }
-    Ok(devices.into_iter().map(|index| open(Some(index))).collect::<Result<_, _>>()?)
+    Ok(crate::engines::named_or_all(arguments.device_id.iter().copied().chain(device).collect(), open)?)
 }
 
 pub fn run(engines: &[Engine], arguments: &Arguments, notes: &mut Vec<String>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 mod flags;
 mod limits;
-mod process;
+pub mod process;
 mod routes;
 
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! A `warpline serve` process on loopback, and a client of it. The benchmarks use this file too.
 
 use std::net::SocketAddr;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -108,5 +108,19 @@ impl Reply {
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+/// Also gives the most bytes that the process was seen to have resident, which is 0 where there is no `/proc`.
+pub fn wait_with_peak(child: &mut Child) -> (ExitStatus, u64) {
+    let mut peak = 0;
+    loop {
+        let about = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let sizes = about.lines().filter(|line| line.starts_with("VmHWM:") || line.starts_with("VmRSS:"));
+        peak = sizes.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak, u64::max);
+        match child.try_wait().unwrap() {
+            Some(status) => return (status, peak << 10),
+            None => std::thread::sleep(Duration::from_millis(10)),
+        }
     }
 }

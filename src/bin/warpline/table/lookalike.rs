@@ -13,7 +13,9 @@ pub fn advice(suffix: &str, lines: &[String]) -> Option<&'static str> {
     } else if suffix == "json" || opens_json('[') || opens_json('{') {
         Some("JSON; save it as JSON Lines, with one {\"text\": ...} on each line, and pass --input-format jsonl")
     } else if matches!(suffix, "csv" | "tsv") || b",\t;|".iter().any(|&delimiter| is_table(lines, delimiter)) {
-        Some("a table (CSV or TSV), whose header and other columns are embedded too; save the column of texts alone")
+        Some(
+            "a table (CSV or TSV), whose header and other columns are embedded too; name the column of texts with --column, or pass --input-format csv",
+        )
     } else if ["<?xml", "<!doctype", "<html"].iter().any(|opening| first.to_lowercase().starts_with(opening)) {
         Some("XML or HTML, whose tags are embedded too; save the texts alone")
     } else {

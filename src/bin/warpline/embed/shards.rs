@@ -1,0 +1,98 @@
+//! A folder of outputs, one for each input, that a job can go on filling after it was killed.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+use walkdir::WalkDir;
+
+use super::provenance::{Provenance, Source};
+use super::{Arguments, Job, inputs};
+use crate::output::TEMPORARY_PREFIX;
+use crate::table::{Format, Request, Table};
+
+const LOCK: &str = ".warpline.lock";
+
+pub struct Shards {
+    /// Each output, and its input.
+    planned: BTreeMap<PathBuf, PathBuf>,
+    /// Every file of Parquet that the folder holds.
+    finished: BTreeMap<PathBuf, Provenance>,
+    /// Keeps out a second job, which could bring another model.
+    _lock: File,
+}
+
+impl Shards {
+    pub fn open(arguments: &Arguments, inputs: &[PathBuf]) -> Result<Self> {
+        let folder = &arguments.output;
+        Self::lock(arguments, inputs).with_context(|| format!("cannot write shards in {}", folder.display()))
+    }
+
+    fn lock(arguments: &Arguments, inputs: &[PathBuf]) -> Result<Self> {
+        let (folder, mut planned) = (&arguments.output, BTreeMap::new());
+        for input in inputs {
+            let output = folder.join(input.strip_prefix(&arguments.texts)?).with_extension("parquet");
+            if let Some(other) = planned.insert(output, input.clone()) {
+                bail!("{} and {} would have the same output", other.display(), input.display());
+            }
+        }
+        ensure!(!folder.is_file(), "it is a file");
+        fs::create_dir_all(folder)?;
+        ensure!(!same_file::is_same_file(folder, &arguments.texts)?, "it is also the input");
+        let lock = File::create(folder.join(LOCK))?;
+        // Some network file systems have no locks, and the job still runs there.
+        ensure!(
+            !matches!(fs4::FileExt::try_lock(&lock), Err(fs4::TryLockError::WouldBlock)),
+            "another job is writing there"
+        );
+
+        let mut finished = BTreeMap::new();
+        let walk = WalkDir::new(folder).min_depth(1).into_iter();
+        for entry in walk.filter_entry(|entry| !entry.file_type().is_dir() || !inputs::is_hidden(entry)) {
+            let entry = entry?;
+            let path = entry.path();
+            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) {
+                fs::remove_file(path)?;
+            } else if path.is_file() && !inputs::is_hidden(&entry) && Format::of_name(path) == Some(Format::Parquet) {
+                let advice = || format!("{} is not a finished shard; move it, or give another -o", path.display());
+                finished.insert(path.into(), Provenance::read(path).with_context(advice)?);
+            }
+        }
+        Ok(Self { planned, finished, _lock: lock })
+    }
+
+    /// The shards that have no output, or whose input has changed since.
+    pub fn unfinished(&self, request: Request<'_>, doubts: &mut Vec<String>) -> Result<Vec<Job>> {
+        let job = |(output, input): (&PathBuf, &PathBuf)| {
+            let source = Some(Source::of(input).with_context(|| format!("cannot read {}", input.display()))?);
+            let earlier = self.finished.get(output);
+            if earlier.is_some_and(|earlier| earlier.source == source) {
+                return Ok(None);
+            }
+            let mut table = Table::open(input, request)?;
+            table.doubts.extend(earlier.map(|_| "it has changed, and is embedded again".into()));
+            fs::create_dir_all(output.parent().unwrap_or(Path::new(".")))?;
+            Ok(Some(Job { tables: vec![table], output: output.clone(), source }))
+        };
+        if let Some(stray) = self.finished.keys().find(|output| !self.planned.contains_key(*output)) {
+            doubts.push(format!("some outputs have no input here, such as {}; they are kept", stray.display()));
+        }
+        // The first fault by name is reported, whichever thread meets one first.
+        let jobs: Vec<Result<_>> = self.planned.par_iter().map(job).collect();
+        jobs.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    pub fn check_alike(&self, ours: &Provenance) -> Result<()> {
+        for (path, theirs) in &self.finished {
+            if let Some(difference) = theirs.difference(ours)? {
+                bail!(
+                    "{} was made with {difference}; vectors must not be mixed, so give the same, or another -o",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! The vectors, as a .npy matrix or as one more column of Parquet.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use arrow_array::{ArrayRef, Float32Array, Int64Array, LargeStringArray, ListArray, RecordBatch, UInt64Array};
+use arrow_buffer::OffsetBuffer;
+use arrow_schema::{DataType, Field, FieldRef, Schema};
+use npyz::WriterBuilder;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::pipeline::{Part, Parts};
+use super::provenance::{self, Provenance};
+use super::{Arguments, Job};
+
+/// A row group is held in memory until it is whole.
+const ROW_GROUP_BYTES: usize = 64 << 20;
+/// Where a chunk came from: its row in the input, and the characters before it.
+const CHUNK_COLUMNS: [&str; 2] = ["source_row", "chunk_start"];
+
+pub fn npy(file: &mut dyn Write, job: &Job, width: usize, parts: Parts<'_, '_>) -> Result<()> {
+    let shape = [job.tables.iter().map(|table| table.rows).sum(), width as u64];
+    let mut rows = npyz::WriteOptions::<f32>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+    for part in parts {
+        rows.extend(part?.1)?;
+    }
+    Ok(rows.finish()?)
+}
+
+/// Whether the job's tables can share a file of Parquet with the columns that are added.
+pub fn check_columns(job: &Job, arguments: &Arguments) -> Result<()> {
+    let (first, name) = (&job.tables[0], job.tables[0].path.display());
+    for table in &job.tables {
+        let is_alike = table.schema.fields() == first.schema.fields();
+        ensure!(is_alike, "{} and {name} differ in their columns; write a folder of shards", table.path.display());
+    }
+    let (has, vectors) = (|name: &str| first.schema.column_with_name(name).is_some(), &arguments.output_column);
+    ensure!(!has(vectors), "{name} already has a column {vectors:?}; give another --output-column");
+    for column in CHUNK_COLUMNS.iter().filter(|_| arguments.chunk_tokens.is_some()) {
+        ensure!(!has(column) && column != vectors, "{name} already has a column {column:?}, which chunks need");
+    }
+    Ok(())
+}
+
+pub fn parquet(
+    file: &mut (dyn Write + Send),
+    job: &Job,
+    arguments: &Arguments,
+    provenance: &Provenance,
+    parts: Parts<'_, '_>,
+) -> Result<()> {
+    let (table, is_chunked) = (&job.tables[0], arguments.chunk_tokens.is_some());
+    let (mut fields, mut metadata) = (table.schema.fields().to_vec(), table.schema.metadata().clone());
+    if is_chunked {
+        fields[table.column] = Field::new(fields[table.column].name(), DataType::LargeUtf8, true).into();
+        fields.extend(CHUNK_COLUMNS.map(|name| Field::new(name, DataType::Int64, false).into()));
+    }
+    // Many readers refuse a null in a column of fixed-size lists.
+    fields.push(Field::new(&arguments.output_column, DataType::List(element()), true).into());
+    // Others' notes, such as pandas' index, describe the rows of one input.
+    if is_chunked || job.tables.len() > 1 {
+        metadata.clear();
+    }
+    let record = provenance.to_json(job.source)?;
+    metadata.insert(provenance::KEY, &record);
+    let schema = Arc::new(Schema::new(fields).with_metadata(metadata));
+
+    // Floats neither repeat nor compress, and trying would take longer than the model does.
+    let floats = || ColumnPath::from([&arguments.output_column, "list", element().name()].map(String::from).to_vec());
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+        .set_column_compression(floats(), Compression::UNCOMPRESSED)
+        .set_column_dictionary_enabled(floats(), false)
+        .set_column_statistics_enabled(floats(), EnabledStatistics::None)
+        .set_key_value_metadata(Some(vec![parquet::file::metadata::KeyValue::new(provenance::KEY.into(), record)]));
+    let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build()))?;
+    for part in parts {
+        let (part, values) = part?;
+        let mut columns = if is_chunked { repeated(&part, table.column)? } else { whole(&part) };
+        columns.push(vectors(&part, values, provenance.dimension));
+        writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
+    }
+    Ok(writer.close().map(drop)?)
+}
+
+fn element() -> FieldRef {
+    Field::new("element", DataType::Float32, true).into()
+}
+
+fn whole(part: &Part<'_>) -> Vec<ArrayRef> {
+    part.batch.slice((part.chunks[0].row - part.first) as usize, part.chunks.len()).columns().to_vec()
+}
+
+/// A row for each chunk, with the chunk in place of the whole text.
+fn repeated(part: &Part<'_>, text_column: usize) -> Result<Vec<ArrayRef>> {
+    let chunks = || part.chunks.iter();
+    let rows = UInt64Array::from_iter_values(chunks().map(|chunk| chunk.row - part.first));
+    let column = |(at, column): (usize, &ArrayRef)| match at == text_column {
+        true => Ok(Arc::new(LargeStringArray::from_iter(chunks().map(|chunk| chunk.text.as_deref()))) as ArrayRef),
+        false => arrow_select::take::take(column, &rows, None),
+    };
+    let mut columns = part.batch.columns().iter().enumerate().map(column).collect::<Result<Vec<_>, _>>()?;
+    columns.push(Arc::new(Int64Array::from_iter_values(chunks().map(|chunk| chunk.row as i64))));
+    columns.push(Arc::new(Int64Array::from_iter_values(chunks().map(|chunk| chunk.start as i64))));
+    Ok(columns)
+}
+
+fn vectors(part: &Part<'_>, values: Vec<f32>, width: usize) -> ArrayRef {
+    let are_valid = || part.chunks.iter().map(|chunk| chunk.text.is_some());
+    let offsets = OffsetBuffer::from_lengths(are_valid().map(|is_valid| usize::from(is_valid) * width));
+    Arc::new(ListArray::new(element(), offsets, Arc::new(Float32Array::from(values)), Some(are_valid().collect())))
+}
