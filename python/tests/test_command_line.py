@@ -1,0 +1,32 @@
+"""`warpline embed`, between pyarrow's writer and its reader. WARPLINE names the program."""
+
+import datetime
+import decimal
+import json
+import os
+import subprocess
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+
+@pytest.mark.skipif("WARPLINE" not in os.environ, reason="WARPLINE is not set")
+def test_pyarrow_gets_its_columns_back(embedder, known, assert_known, tmp_path):
+    texts = [None, *known]
+    cells = {
+        "when": datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC),
+        "price": decimal.Decimal("1.25"),
+        "nested": {"tags": ["a", None], "size": 1},
+        "bytes": b"\xff",
+    }
+    table = pa.table({name: [cell, None] * len(texts) for name, cell in cells.items()})[: len(texts)]
+    table = table.append_column("text", pa.array(texts).dictionary_encode())
+    pq.write_table(table, tmp_path / "in.parquet", compression="zstd", write_page_checksum=True)
+    subprocess.run([os.environ["WARPLINE"], "embed", "in.parquet", "-o", "out.parquet"], cwd=tmp_path, check=True)
+
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert_known(texts, written["embedding"].to_pylist())
+    assert written.drop_columns("embedding").to_pylist() == table.to_pylist()
+    assert written.schema.types[:-1] == pq.read_schema(tmp_path / "in.parquet").types
+    assert json.loads(written.schema.metadata[b"warpline"])["revision"] == embedder.revision
