@@ -72,6 +72,18 @@ impl Suite {
         })
     }
 
+    /// For a job that takes too long to repeat. `job` does its own timing.
+    pub fn once(&mut self, name: &str, amount: Amount, job: impl FnOnce(&Stream) -> Result<Duration>) -> Result<()> {
+        self.timed(name, amount, |stream| {
+            let elapsed = job(stream)?;
+            Ok(move |_: &Stream, count| {
+                // Criterion counts its iterations by the host's clock.
+                std::thread::sleep(MEASUREMENT / SAMPLES as u32);
+                Ok(elapsed * count as u32)
+            })
+        })
+    }
+
     /// As `on_device`, but what `prepare` gives does its own timing of a number of iterations.
     pub fn timed<F>(&mut self, name: &str, amount: Amount, prepare: impl FnOnce(&Stream) -> Result<F>) -> Result<()>
     where

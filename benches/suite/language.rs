@@ -9,16 +9,20 @@ use crate::arrays::assert_none;
 use crate::harness::{Amount, Suite, assert_close, random, row, sample};
 
 const WIDTH: usize = 1 << 13;
-const TILE: u32 = 64;
 
 type Step = Box<dyn Fn(&Stream, &Tensor<f32>) -> Result<Tensor<f32>>>;
 
 pub fn run(suite: &mut Suite) -> Result<()> {
     let shape = [WIDTH >> suite.shrink, WIDTH];
     let bytes = Amount::Bytes(8 * shape[0] * WIDTH);
-    let transposes: [(_, Step); 2] = [(", by hand", Box::new(ops::transpose)), ("", transpose()?)];
-    for (author, step) in transposes {
-        suite.on_device(&format!("tiled transpose{author}"), bytes, |stream| {
+    let transposes: [(_, Step); 4] = [
+        (", by hand", Box::new(ops::transpose)),
+        ("", transpose::<32>()?),
+        (" of 64, by hand", Box::new(ops::transpose)),
+        (" of 64", transpose::<64>()?),
+    ];
+    for (ending, step) in transposes {
+        suite.on_device(&format!("tiled transpose{ending}"), bytes, |stream| {
             let x = random::<f32>(stream, &shape)?;
             assert_none(stream, &ops::map(stream, (&step(stream, &x)?, &x.t()), |(a, b)| a.ne(b).cast())?)?;
             Ok(move |stream: &Stream| step(stream, &x))
@@ -46,7 +50,7 @@ pub fn run(suite: &mut Suite) -> Result<()> {
     })
 }
 
-fn transpose() -> Result<Step> {
+fn transpose<const TILE: u32>() -> Result<Step> {
     let body = |k: Context, x: In<f32>, y: Out<f32>, rows: Scalar<u32>, columns: Scalar<u32>| {
         let (tile, across) = (k.shared::<f32>((TILE * (TILE + 1)) as usize), (columns + (TILE - 1)) / TILE);
         let (top, left) = (k.block() / across * TILE, k.block() % across * TILE);

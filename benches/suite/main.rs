@@ -15,6 +15,7 @@
 mod arrays;
 mod attention;
 mod codec;
+mod corpus;
 mod data;
 mod embed;
 mod fft;
@@ -50,6 +51,7 @@ fn main() -> warpline::Result<()> {
     models::run(&mut suite)?;
     index::run(&mut suite)?;
     serve::run(&mut suite)?;
+    corpus::run(&mut suite)?;
     codec::run(&mut suite)?;
     survey::run(&mut suite)
 }

@@ -2,7 +2,7 @@
 
 #[allow(dead_code)]
 #[path = "../../tests/suite/embed/serve/process.rs"]
-mod process;
+pub mod process;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,10 +26,14 @@ const TEXTS_EACH: usize = 32;
 const CLIENTS: usize = 64;
 const BULK_CLIENTS: usize = 8;
 
-pub fn run(suite: &mut Suite) -> Result<()> {
+/// The command line, if it has been built.
+pub fn binary() -> Option<PathBuf> {
     let beside = std::env::current_exe().map(|own| own.with_file_name("warpline")).into_iter();
-    let binary = beside.chain(option_env!("CARGO_BIN_EXE_warpline").map(PathBuf::from)).find(|path| path.is_file());
-    match binary {
+    beside.chain([env!("CARGO_BIN_EXE_warpline").into()]).find(|path| path.is_file())
+}
+
+pub fn run(suite: &mut Suite) -> Result<()> {
+    match binary() {
         _ if suite.is_brief => {}
         Some(binary) => throughput(suite, &binary).and_then(|()| query_latency(suite, &binary))?,
         None => eprintln!("skipped the server: the command line has not been built"),
@@ -54,10 +58,10 @@ fn share_out(requests: usize, send: impl Fn(usize) + Sync) -> Duration {
 }
 
 /// Random weights, with the vocabulary that BERT and MiniLM share.
-fn bert_base(vocabulary: &Path, is_software: bool) -> TempDir {
+pub fn bert_base(vocabulary: &Path, is_software: bool, parent: &Path) -> TempDir {
     let (shape, folder) = (
         if is_software { Shape { layers: 1, ..BERT_BASE } } else { BERT_BASE },
-        tempfile::tempdir().expect("a folder"),
+        tempfile::tempdir_in(parent).expect("a folder"),
     );
     RandomModel::new(shape, &mut fastrand::Rng::new()).save(folder.path()).expect("a folder");
     std::fs::copy(vocabulary.join("tokenizer.json"), folder.path().join("tokenizer.json")).expect("a folder");
@@ -71,8 +75,10 @@ fn throughput(suite: &mut Suite, binary: &Path) -> Result<()> {
         return Ok(());
     };
     let is_software = suite.stream.engine().info().software;
-    let (folder, requests) =
-        (std::cell::LazyCell::new(|| bert_base(&vocabulary, is_software)), Vec::from_iter(texts.chunks(TEXTS_EACH)));
+    let (folder, requests) = (
+        std::cell::LazyCell::new(|| bert_base(&vocabulary, is_software, &std::env::temp_dir())),
+        Vec::from_iter(texts.chunks(TEXTS_EACH)),
+    );
     let (amount, requests) = (Amount::Items(texts.len(), "texts/s"), &requests);
     for format in ["base64", "float"] {
         suite.timed(&format!("serve bert-base {format}"), amount, |stream| {

@@ -158,6 +158,8 @@ def main() -> int:
         # It searches the vectors that our run has made.
         if has_peers and importlib.util.find_spec("faiss"):
             theirs += parse_lines(runner.run("faiss", sys.executable, PEERS / "faiss_peers.py", scratch))
+        if has_peers and all(map(importlib.util.find_spec, ["warpline", "pyarrow", "sentence_transformers"])):
+            theirs += parse_lines(runner.run("the wheel", sys.executable, PEERS / "wheel_peers.py", scratch))
         rows = results.join(parse_lines(timings.read_text(encoding="utf-8")), theirs)
 
     # Targets are for full sizes, and only a whole run may replace a published one.
