@@ -62,6 +62,13 @@ impl<'a> Binding<'a> {
         }
     }
 
+    /// The same, under a test of the guard. GLSL refuses a constant index that is out of range even where it is never
+    /// reached, and only one of shared memory can be constant.
+    fn written_element(&self, step: &Step, access: Access) -> String {
+        let is_shared = matches!(self.memory.space, Space::Shared { .. });
+        self.element(step, access, Some(step.inputs[1]).filter(|&guard| is_shared && guard != NONE))
+    }
+
     /// The number of the unit of `cells` cells in which an element lies.
     fn unit(&self, element: &str, cells: usize) -> String {
         match (self.memory.element_bytes, cells * self.memory.cell.size()) {
@@ -104,7 +111,7 @@ impl<'a> Binding<'a> {
 
     /// The caller tests the guard.
     pub fn store(&self, step: &Step, access: Access) -> String {
-        let (element, cells, value) = (self.element(step, access, None), self.memory.cells(access), step.inputs[2]);
+        let (element, cells, value) = (self.written_element(step, access), self.memory.cells(access), step.inputs[2]);
         if access.bytes < 4 {
             let ((shift, mask), word) = (Self::field(access, &element), self.cell(&element, 0));
             return format!("atomicAnd(&{word}, ~({mask} << {shift})); atomicOr(&{word}, v{value} << {shift});");
@@ -121,7 +128,7 @@ impl<'a> Binding<'a> {
     }
 
     pub fn atomic(&self, id: usize, step: &Step, access: Access, atomic: Atomic) -> String {
-        let ([_, guard, value, expected], place) = (step.inputs, self.cell(&self.element(step, access, None), 0));
+        let ([_, guard, value, expected], place) = (step.inputs, self.cell(&self.written_element(step, access), 0));
         let change = match atomic {
             // WGSL's exchange may fail for no reason.
             Atomic::CompareExchange => format!(
