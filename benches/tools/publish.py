@@ -78,17 +78,9 @@ def surveyed(result: Row) -> str:
     lines = []
     for key, found in result.get("survey", {}).get("families", {}).items():
         label, (mean, worst) = survey.FAMILIES[key].label, survey.FAMILIES[key].musts
-        lines.append(
-            [label, f"{found['mean']:.2f}", f"{found['worst']:.2f}", found["worst_shape"], f"{mean:g} / {worst:g}"]
-        )
-    head = [
-        f"{short_name(result)}, seed {result.get('survey', {}).get('seed')}",
-        "Mean",
-        "Worst",
-        "At",
-        "Must: mean / worst",
-    ]
-    return table(head, lines)
+        figures = [f"{found['mean']:.2f}", f"{found['worst']:.2f}", found["worst_shape"]]
+        lines.append([label, str(found.get("seed", result["survey"]["seed"])), *figures, f"{mean:g} / {worst:g}"])
+    return table([short_name(result), "Seed", "Mean", "Worst", "At", "Must: mean / worst"], lines)
 
 
 def short_name(result: Row) -> str:
@@ -116,7 +108,7 @@ def recall_curves(result: Row) -> dict[str, list[tuple[float, float]]]:
                     (a["ours"], b["ours"]) for a, b in zip(recalls, rates, strict=True)
                 ]
             curves[f"{size.upper()}, exact"] = [(1, batch["peer"])]
-    return curves
+    return {name: points for name, points in curves.items() if points}
 
 
 def devices(found: dict[str, Row]) -> str:
