@@ -1,4 +1,4 @@
-"""Rewrites the tables and charts of docs/performance.md from the files in benches/results."""
+"""Rewrites the summaries and charts of docs/performance.md, and a page of tables for each GPU, from benches/results."""
 
 import argparse
 import re
@@ -9,7 +9,7 @@ import chart
 import results
 import survey
 from results import Row
-from workloads import WORKLOADS
+from workloads import HEADLINES, WORKLOADS
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/performance.md"
@@ -83,6 +83,42 @@ def surveyed(result: Row) -> str:
     return table([short_name(result), "Seed", "Mean", "Worst", "At", "Must: mean / worst"], lines)
 
 
+def headlines(found: dict[str, Row]) -> str:
+    def cell(row: Row | None) -> str:
+        return f"{figure(row['ours'])} {row['unit']} ({ratio(row)})" if row else ""
+
+    lines, every = [], [native(result) for result in found.values()]
+    for key in HEADLINES:
+        rows = [own.get(key) for own in every]
+        peers = [row["peer_name"] for row in rows if row and row["peer_name"]]
+        lines += [[WORKLOADS[key].label, peer, *map(cell, rows)] for peer in peers[:1]]
+    return table(["Workload", "Beside", *map(short_name, found.values())], lines)
+
+
+def tables(result: Row) -> dict[str, str]:
+    """By the heading under which the main page gives their method."""
+    sections = dict.fromkeys(workload.section for workload in WORKLOADS.values())
+    every = {name: section(result, name) for name in sections} | {"Older tiers": tiers(result)}
+    return {heading: text for heading, text in every.items() if text}
+
+
+def anchor(heading: str) -> str:
+    return heading.lower().replace(",", "").replace(" ", "-")
+
+
+def own_page(name: str, result: Row) -> str:
+    head = f"# {result['device']}\n\n`scripts/bench publish` writes this page from `benches/results/{name}.json`.\n"
+    return head + "".join(
+        f"\n## {heading}\n\nSee the [method](../performance.md#{anchor(heading)}).\n\n{text}"
+        for heading, text in tables(result).items()
+    )
+
+
+def links(found: dict[str, Row], heading: str) -> str:
+    pages = [(name, short_name(result)) for name, result in found.items() if heading in tables(result)]
+    return "Figures: " + ", ".join(f"[{gpu}](results/{name}.md#{anchor(heading)})" for name, gpu in pages) + ".\n"
+
+
 def short_name(result: Row) -> str:
     return re.sub(r"^NVIDIA |(?<=\d) .*", "", result["device"])
 
@@ -113,7 +149,7 @@ def recall_curves(result: Row) -> dict[str, list[tuple[float, float]]]:
 
 def devices(found: dict[str, Row]) -> str:
     lines = [
-        [f"[{result['device']}](../benches/results/{name}.json)", result["driver"], result["commit"]]
+        [f"[{result['device']}](results/{name}.md)", result["driver"], result["commit"]]
         + [figure(result["ceilings"].get(kind)) for kind in CEILINGS]
         for name, result in found.items()
     ]
@@ -130,15 +166,17 @@ def main() -> int:
     found = {name: result for name, result in found.items() if not result["shrink"]}
 
     def fill(mark: re.Match[str]) -> str:
-        each = {"tiers": tiers, "misses": misses, "survey": surveyed}.get(
-            mark[1], lambda result: section(result, mark[1])
-        )
-        body = devices(found) if mark[1] == "devices" else "\n".join(filter(None, map(each, found.values())))
+        if each := {"misses": misses, "survey": surveyed}.get(mark[1]):
+            body = "\n".join(filter(None, map(each, found.values())))
+        else:
+            whole = {"devices": devices, "headlines": headlines}.get(mark[1])
+            body = whole(found) if whole else links(found, mark[1])
         return f"<!-- generated: {mark[1]} -->\n{body}\n<!-- end -->"
 
     files = {PAGE: MARKED.sub(fill, PAGE.read_text(encoding="utf-8"))}
     files |= {PAGE.parent / f"charts/{name}.svg": draw(result) for name, result in found.items()}
     for name, result in found.items():
+        files[PAGE.parent / f"results/{name}.md"] = own_page(name, result)
         if curves := recall_curves(result):
             title = f"{result['device']}: 10,000 queries at each effort"
             files[PAGE.parent / f"charts/{name}-recall.svg"] = chart.draw_curves(title, curves)

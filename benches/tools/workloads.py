@@ -178,6 +178,17 @@ WORKLOADS = {
     **index("10m", has_targets=True),
     **index("1m", has_targets=False),
 }
+HEADLINES = [
+    "embed modernbert 64x512",
+    "embed qwen3 64x512",
+    "embed minilm 256x128",
+    "nearest, 256 queries",
+    "index 10m clustered, 10,000 queries",
+    "matmul f16 4096x4096x4096",
+    "sort u32 pairs",
+    "fft 4096",
+    "gdeflate decompress source",
+]
 
 
 @dataclass(frozen=True)
