@@ -16,7 +16,10 @@ Json = Any
 
 # A signature may change form and still suit every caller, as when a parameter becomes generic. Such a change is listed
 # here, as its line in the report, with the reason that it breaks nothing.
-COMPATIBLE_CHANGES: dict[str, str] = {}
+COMPATIBLE_CHANGES: dict[str, str] = {
+    f"warpline::ops::{name} no longer keeps its signature": "every Into<Option<isize>> is also a ReducedAxes"
+    for name in ("max", "mean", "min", "sum")
+}
 
 # Code on stable Rust cannot name these.
 UNSTABLE_TRAITS = {"Freeze", "StructuralPartialEq", "TrivialClone", "UnsafeUnpin"}
