@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::accesses::Accesses;
 use super::engine::Engine;
 use super::lane::Lane;
 use super::pool::{Block, BufferLocation};
-use super::recorder::Arena;
 use crate::backend::{Buffer, Memory};
 use crate::error::Result;
 
@@ -22,6 +23,20 @@ pub enum Home {
     Recording(Arc<Arena>),
     /// Someone else accounts for it: a graph, or another library.
     Elsewhere,
+}
+
+/// A graph's own memory. Its launches run in order, so a dropped tensor's block can serve again.
+#[derive(Default)]
+pub struct Arena {
+    pub free: Mutex<Vec<Block>>,
+    /// Last, so that a block returns to the pool with no other handle on it.
+    pub leases: Mutex<Vec<Allocation>>,
+}
+
+impl Arena {
+    pub fn give_back(&self, block: Block) {
+        self.free.lock().push(block);
+    }
 }
 
 fn location(memory: Memory) -> BufferLocation {

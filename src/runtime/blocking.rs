@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::engine::Engine;
-use super::pending::Pending;
+use super::pending::{Caller, Pending, Step};
 use super::promise::Promise;
 use crate::backend::exit::Busy;
 use crate::backend::start_thread;
@@ -29,8 +29,28 @@ struct Pool {
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { queue: VecDeque::new(), threads: 0 });
 
+impl<T> Pending<T> {
+    /// Goes on with work that may block, as any enqueuing may. `wait` runs `more` itself, and a poll leaves it to
+    /// another thread.
+    pub(crate) fn and_then_blocking<U: Send + 'static>(
+        self,
+        more: impl FnOnce(T) -> Result<Pending<U>> + Send + Sync + 'static,
+    ) -> Pending<U>
+    where
+        T: Send + Sync + 'static,
+    {
+        let engine = self.engine.clone();
+        self.chain(|value| {
+            Ok(Step::Blocking(Box::new(move |caller| match caller {
+                Caller::Waiting => more(value)?.take_step(),
+                Caller::Polling => offload(&engine, || more(value))?.take_step(),
+            })))
+        })
+    }
+}
+
 /// Runs `step` on another thread, and goes on with what it gives.
-pub(super) fn offload<T: Send + 'static>(
+fn offload<T: Send + 'static>(
     engine: &Engine,
     step: impl FnOnce() -> Result<Pending<T>> + Send + 'static,
 ) -> Result<Pending<T>> {

@@ -29,8 +29,15 @@ pub struct EngineBuilder {
     settings: Settings,
 }
 
+impl Engine {
+    /// Starts choosing options.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::new()
+    }
+}
+
 impl EngineBuilder {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         // Under the depth at which the CUDA driver itself blocks a launch, with no deadline.
         let backpressure = Backpressure { max_in_flight: 512, max_stall: Duration::from_secs(60) };
         let settings = Settings {

@@ -4,17 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::audit::{Audit, Auditor};
-use super::builder::EngineBuilder;
 use super::completion::Completion;
 use super::element::check_arithmetic;
 use super::kernel::Kernel;
 use super::lane::Backpressure;
 use super::lanes::Lanes;
-use super::pending::{Pending, Step};
 use super::pool::{BufferLocation, MemoryStats, Pool};
 use super::profiler::Profiler;
 use super::programs::Programs;
-use super::stream::Stream;
 use crate::backend::{self, AutoRepresentation, Capabilities, Device, DeviceInfo, EngineInfo, Process};
 use crate::build::abi::DType;
 use crate::error::{Error, Result};
@@ -53,11 +50,6 @@ pub(super) struct Settings {
 }
 
 impl Engine {
-    /// Starts choosing options.
-    pub fn builder() -> EngineBuilder {
-        EngineBuilder::new()
-    }
-
     /// This machine's GPUs, each once, without those that `CUDA_VISIBLE_DEVICES` hides.
     pub fn devices() -> Vec<DeviceInfo> {
         backend::list_devices()
@@ -94,24 +86,12 @@ impl Engine {
         &self.0.info
     }
 
-    /// A new ordered queue of work, cheap enough for one a request.
-    pub fn stream(&self) -> Result<Stream> {
-        self.check()?;
-        Ok(Stream::on_lane(self, self.0.lanes.lease()?))
-    }
-
     /// Fails once the device has faulted. Never blocks.
     ///
     /// It also has the engine look at work that nobody waits for, so a fault there shows in a
     /// later call.
     pub fn health(&self) -> Result<()> {
         self.check().map(|()| self.0.completion.probe())
-    }
-
-    /// Resolves when all work enqueued so far, on every stream, has run.
-    pub fn drain(&self) -> Pending<()> {
-        let marks = || self.0.lanes.all().iter().map(|lane| lane.latest()).collect();
-        Pending::new(self, self.check().and_then(|()| Step::after_all(marks(), || Ok(()))))
     }
 
     /// A pool's size now.

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::Work;
 use super::accesses::{self, Mode};
-use super::allocation::{Allocation, Home};
+use super::allocation::{Allocation, Arena, Home};
 use super::arg::{self, Arg};
 use super::element::Element;
 use super::engine::Engine;
 use super::layout::{Layout, element_count};
-use super::recorder::{Arena, Recorder, Tape};
+use super::recorder::{Recorder, Tape};
 use super::stream::{Stream, Target};
 use super::tensor::Tensor;
 use crate::backend::Replay;

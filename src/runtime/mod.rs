@@ -31,6 +31,7 @@ pub(crate) mod promise;
 pub(crate) mod recent;
 mod recorder;
 mod relay;
+mod signal;
 mod slice_mut;
 mod span;
 pub(crate) mod split;

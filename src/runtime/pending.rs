@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::blocking::offload;
 use super::completion::{Ticket, Waiter};
 use super::engine::Engine;
 use super::lane::Mark;
-use super::promise::Signal;
+use super::signal::Signal;
 use crate::error::{Error, Result};
 
 /// A result that the device has yet to deliver. `.await` it on any executor, or call
@@ -23,7 +22,7 @@ pub struct Pending<T> {
     step: Option<Result<Step<T>>>,
     deadline: Option<Instant>,
     ticket: Option<Ticket>,
-    engine: Engine,
+    pub(super) engine: Engine,
 }
 
 pub(super) enum Step<T> {
@@ -123,25 +122,10 @@ impl<T> Pending<T> {
         self.chain(|value| more(value)?.take_step())
     }
 
-    /// Goes on with work that may block, as any enqueuing may. `wait` runs `more` itself, and a poll leaves it to
-    /// another thread.
-    pub(crate) fn and_then_blocking<U: Send + 'static>(
-        self,
-        more: impl FnOnce(T) -> Result<Pending<U>> + Send + Sync + 'static,
+    pub(super) fn chain<U: 'static>(
+        mut self,
+        rest: impl FnOnce(T) -> Result<Step<U>> + Send + Sync + 'static,
     ) -> Pending<U>
-    where
-        T: Send + Sync + 'static,
-    {
-        let engine = self.engine.clone();
-        self.chain(|value| {
-            Ok(Step::Blocking(Box::new(move |caller| match caller {
-                Caller::Waiting => more(value)?.take_step(),
-                Caller::Polling => offload(&engine, || more(value))?.take_step(),
-            })))
-        })
-    }
-
-    fn chain<U: 'static>(mut self, rest: impl FnOnce(T) -> Result<Step<U>> + Send + Sync + 'static) -> Pending<U>
     where
         T: 'static,
     {
@@ -177,7 +161,7 @@ impl<T> Pending<T> {
         }
     }
 
-    fn take_step(&mut self) -> Result<Step<T>> {
+    pub(super) fn take_step(&mut self) -> Result<Step<T>> {
         self.engine.0.process.check()?;
         self.withdraw();
         self.step.take().unwrap_or_else(|| Err(Error::InvalidInput("this result has already been taken".into())))

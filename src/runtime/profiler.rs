@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::engine::Engine;
 use super::lane::Mark;
-use super::pending::{Pending, Step};
 use super::profile::{Entry, Profile, SpanKind, Work};
 use crate::backend::Timestamp;
 use crate::error::{Error, Result, require};
@@ -45,6 +43,38 @@ pub struct Record {
 }
 
 impl Profiler {
+    /// Times are counted from `origin`, which is written once `mark` has passed.
+    pub fn start(&self, origin: Timestamp, mark: Mark) -> Result<()> {
+        let mut session = self.session.lock();
+        require!(session.is_none(), "a profile is already running");
+        *session = Some(Arc::new(Session { origin, log: Mutex::new(Log { marks: vec![mark], ..Log::default() }) }));
+        self.running.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Ends the profile. The closure reads its timestamps, and may be called once all the marks have passed.
+    pub fn finish(&self) -> Result<(Vec<Mark>, impl FnOnce() -> Result<Profile> + use<>)> {
+        let mut running = self.session.lock();
+        self.running.store(false, Ordering::Relaxed);
+        let session = running.take().ok_or_else(|| Error::InvalidInput("no profile is running".into()))?;
+        drop(running);
+        let Log { records, marks, truncated } = std::mem::take(&mut *session.log.lock());
+        let read = move || {
+            let entries = records.into_iter().map(|Record { name, kind, work, stream, start, end }| {
+                Ok(Entry {
+                    name,
+                    kind,
+                    work,
+                    stream,
+                    start: start.since(&session.origin)?,
+                    duration: end.since(&start)?,
+                })
+            });
+            Ok(Profile { entries: entries.collect::<Result<_>>()?, truncated })
+        };
+        Ok((marks, read))
+    }
+
     /// The profile that is running, if it has room.
     pub fn session(&self) -> Option<Arc<Session>> {
         if !self.running.load(Ordering::Relaxed) {
@@ -66,55 +96,5 @@ impl Session {
             Some(mark) => mark.number = mark.number.max(end.number),
             None => log.marks.push(end),
         }
-    }
-}
-
-impl Engine {
-    /// Starts timing every operation, kernel and span by the device's clock. Each then costs a few
-    /// microseconds more. A profile keeps the first 100,000.
-    ///
-    /// ```
-    /// # use warpline::*;
-    /// # let engine = Engine::builder().build()?;
-    /// # let stream = engine.stream()?;
-    /// engine.start_profile()?;
-    /// ops::sum(&stream, &ops::full(&stream, [1000], 1.0_f32)?, None)?;
-    /// let profile = engine.finish_profile().wait()?;
-    /// assert!(profile.rows().iter().any(|row| row.name == "sum"));
-    /// println!("{profile}");
-    /// # Ok::<(), Error>(())
-    /// ```
-    pub fn start_profile(&self) -> Result<()> {
-        let (mark, origin) = self.stream()?.timestamp()?;
-        let mut session = self.0.profiler.session.lock();
-        require!(session.is_none(), "a profile is already running");
-        *session = Some(Arc::new(Session { origin, log: Mutex::new(Log { marks: vec![mark], ..Log::default() }) }));
-        self.0.profiler.running.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-
-    /// Ends the profile, and resolves when the work in it has run. Spans still open are left out.
-    pub fn finish_profile(&self) -> Pending<Profile> {
-        let mut running = self.0.profiler.session.lock();
-        self.0.profiler.running.store(false, Ordering::Relaxed);
-        let session = running.take().ok_or_else(|| Error::InvalidInput("no profile is running".into()));
-        drop(running);
-        let step = session.and_then(|session| {
-            let Log { records, marks, truncated } = std::mem::take(&mut *session.log.lock());
-            Step::after_all(marks, move || {
-                let entries = records.into_iter().map(|Record { name, kind, work, stream, start, end }| {
-                    Ok(Entry {
-                        name,
-                        kind,
-                        work,
-                        stream,
-                        start: start.since(&session.origin)?,
-                        duration: end.since(&start)?,
-                    })
-                });
-                Ok(Profile { entries: entries.collect::<Result<_>>()?, truncated })
-            })
-        });
-        Pending::new(self, step)
     }
 }

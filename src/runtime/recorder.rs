@@ -5,26 +5,12 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::accesses::{Mode, Tracked};
-use super::allocation::{Allocation, Home};
+use super::allocation::{Allocation, Arena, Home};
 use super::engine::Engine;
 use super::pool::Block;
 use super::tensor::Core;
 use crate::backend::{Launch, Memory, Program};
 use crate::error::{Error, Result, require};
-
-/// A graph's own memory. Its launches run in order, so a dropped tensor's block can serve again.
-#[derive(Default)]
-pub struct Arena {
-    free: Mutex<Vec<Block>>,
-    /// Last, so that a block returns to the pool with no other handle on it.
-    pub leases: Mutex<Vec<Allocation>>,
-}
-
-impl Arena {
-    pub fn give_back(&self, block: Block) {
-        self.free.lock().push(block);
-    }
-}
 
 /// The launches of a graph, and all that they use besides its arena.
 #[derive(Default)]

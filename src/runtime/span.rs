@@ -1,12 +1,13 @@
-//! Stretches of a stream's work: timers, users' spans, and the span around each operation.
+//! Times stretches of a stream's work: timers, users' spans, the span around each operation, and whole profiles.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::engine::Engine;
 use super::lane::Mark;
 use super::pending::{Pending, Step};
-use super::profile::{SpanKind, Work};
+use super::profile::{Profile, SpanKind, Work};
 use super::profiler::{Record, Session};
 use super::stream::Stream;
 use crate::backend::{Timestamp, nvtx};
@@ -46,6 +47,32 @@ struct Open {
     name: String,
     kind: SpanKind,
     work: Work,
+}
+
+impl Engine {
+    /// Starts timing every operation, kernel and span by the device's clock. Each then costs a few
+    /// microseconds more. A profile keeps the first 100,000.
+    ///
+    /// ```
+    /// # use warpline::*;
+    /// # let engine = Engine::builder().build()?;
+    /// # let stream = engine.stream()?;
+    /// engine.start_profile()?;
+    /// ops::sum(&stream, &ops::full(&stream, [1000], 1.0_f32)?, None)?;
+    /// let profile = engine.finish_profile().wait()?;
+    /// assert!(profile.rows().iter().any(|row| row.name == "sum"));
+    /// println!("{profile}");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn start_profile(&self) -> Result<()> {
+        let (mark, origin) = self.stream()?.timestamp()?;
+        self.0.profiler.start(origin, mark)
+    }
+
+    /// Ends the profile, and resolves when the work in it has run. Spans still open are left out.
+    pub fn finish_profile(&self) -> Pending<Profile> {
+        Pending::new(self, self.0.profiler.finish().and_then(|(marks, read)| Step::after_all(marks, read)))
+    }
 }
 
 impl Stream {

@@ -40,6 +40,20 @@ pub(super) enum Target {
     Recorder(Recorder),
 }
 
+impl Engine {
+    /// A new ordered queue of work, cheap enough for one a request.
+    pub fn stream(&self) -> Result<Stream> {
+        self.check()?;
+        Ok(Stream::on_lane(self, self.0.lanes.lease()?))
+    }
+
+    /// Resolves when all work enqueued so far, on every stream, has run.
+    pub fn drain(&self) -> Pending<()> {
+        let marks = || self.0.lanes.all().iter().map(|lane| lane.latest()).collect();
+        Pending::new(self, self.check().and_then(|()| Step::after_all(marks(), || Ok(()))))
+    }
+}
+
 impl Stream {
     pub(super) fn new(engine: &Engine, target: Target) -> Self {
         static CREATED: AtomicU64 = AtomicU64::new(1);

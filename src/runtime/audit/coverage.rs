@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
-use super::Audit;
 use crate::backend::Capabilities;
 use crate::runtime::kernel::Kernel;
 use crate::runtime::kernels;
@@ -26,15 +25,11 @@ impl Coverage {
     }
 }
 
-impl Audit {
-    /// Each form of each built-in kernel, such as `fill ptx50` and `fill wgsl`.
-    pub fn shipped() -> BTreeSet<String> {
-        let forms = |kernel: &'static Kernel| kernel.forms().map(|form| format!("{} {form}", kernel.name()));
-        kernels::launchable().into_iter().flat_map(forms).collect()
-    }
+pub fn shipped() -> BTreeSet<String> {
+    let forms = |kernel: &'static Kernel| kernel.forms().map(|form| format!("{} {form}", kernel.name()));
+    kernels::launchable().into_iter().flat_map(forms).collect()
+}
 
-    /// Those that this process's audited engines have launched.
-    pub fn launched() -> BTreeSet<String> {
-        LAUNCHED.lock().clone()
-    }
+pub fn launched() -> BTreeSet<String> {
+    LAUNCHED.lock().clone()
 }

@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
+use super::{GuardState, Guards};
 use crate::backend::{Grid, Memory};
 use crate::build::abi::DType;
 use crate::error::{Result, require};
@@ -23,17 +22,6 @@ pub const GUARD_BYTES: usize = 256;
 /// The most views that one kernel can write.
 const SLOTS: usize = 16;
 const SCRATCH_WORDS: usize = 4 + SLOTS * GUARD_BYTES;
-
-#[derive(Default)]
-pub struct Guards(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    /// Not a tensor, which would keep its own engine alive.
-    scratch: Option<Block>,
-    /// The kernels launched since the scratch was cleared. The device names a culprit by its place here, from 1.
-    suspects: Vec<String>,
-}
 
 impl Guards {
     pub fn around(
@@ -91,7 +79,7 @@ impl Guards {
     }
 }
 
-impl State {
+impl GuardState {
     fn scratch(&mut self, stream: &Stream) -> Result<Tensor<u32>> {
         let class = (Memory::Device, 4 * SCRATCH_WORDS);
         let block = match self.scratch.take() {

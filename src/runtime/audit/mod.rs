@@ -2,12 +2,14 @@
 
 mod coverage;
 mod guards;
+mod watch;
 
-use super::arg::Arg;
-use super::engine::Engine;
-use super::kernel::Kernel;
-use super::stream::Stream;
-use crate::error::Result;
+use std::collections::BTreeSet;
+
+use coverage::Coverage;
+use parking_lot::Mutex;
+
+use super::pool::Block;
 
 /// How closely an engine watches its launches.
 #[doc(hidden)]
@@ -19,46 +21,36 @@ pub enum Audit {
     Guards,
 }
 
+impl Audit {
+    /// Each form of each built-in kernel, such as `fill ptx50` and `fill wgsl`.
+    pub fn shipped() -> BTreeSet<String> {
+        coverage::shipped()
+    }
+
+    /// Those that this process's audited engines have launched.
+    pub fn launched() -> BTreeSet<String> {
+        coverage::launched()
+    }
+}
+
 pub(super) struct Auditor {
-    coverage: coverage::Coverage,
-    guards: Option<guards::Guards>,
+    coverage: Coverage,
+    guards: Option<Guards>,
+}
+
+#[derive(Default)]
+struct Guards(Mutex<GuardState>);
+
+#[derive(Default)]
+struct GuardState {
+    /// Not a tensor, which would keep its own engine alive.
+    scratch: Option<Block>,
+    /// The kernels launched since the scratch was cleared. The device names a culprit by its place here, from 1.
+    suspects: Vec<String>,
 }
 
 impl Auditor {
     pub fn new(audit: Audit) -> Self {
         Self { coverage: Default::default(), guards: (audit == Audit::Guards).then(Default::default) }
-    }
-
-    /// Runs `launch`, which launches `kernel` with `args`.
-    pub fn watch(
-        &self,
-        stream: &Stream,
-        kernel: &Kernel,
-        args: &[Arg<'_>],
-        launch: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        match &self.guards {
-            Some(guards) if stream.recorder().is_none() => guards.around(stream, kernel, args, launch),
-            _ => launch(),
-        }?;
-        self.coverage.note(kernel, stream.capabilities());
-        Ok(())
-    }
-}
-
-impl Engine {
-    /// The bytes to allocate past the end of each tensor.
-    pub(super) fn guard_bytes(&self) -> usize {
-        self.guards().map_or(0, |_| guards::GUARD_BYTES)
-    }
-
-    fn guards(&self) -> Option<&guards::Guards> {
-        self.0.auditor.as_ref()?.guards.as_ref()
-    }
-
-    /// A kernel that has written outside a view since the last call. Waits for the device.
-    #[doc(hidden)]
-    pub fn overrunning_kernel(&self) -> Result<Option<String>> {
-        self.guards().map_or(Ok(None), |guards| guards.take_culprit(&self.stream()?))
     }
 }
