@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::lane::{Lane, Mark};
+use super::timeline::{Mark, Timeline};
 use crate::backend::Queue;
 use crate::error::{Error, Result};
 
@@ -18,17 +18,17 @@ pub enum Mode {
 
 pub type Marks = SmallVec<[Mark; 2]>;
 
-/// A resource's last write, and each lane's last read since.
+/// A resource's last write, and each timeline's last read since.
 #[derive(Default)]
 pub struct Accesses(Mutex<(Option<Mark>, Marks)>);
 
 impl Accesses {
-    /// The unfinished work that an access from `lane`, or from the host, must come after.
+    /// The unfinished work that an access from `timeline`, or from the host, must come after.
     #[inline]
-    pub fn conflicts(&self, mode: Mode, lane: Option<&Arc<Lane>>) -> Marks {
+    pub fn conflicts(&self, mode: Mode, timeline: Option<&Arc<Timeline>>) -> Marks {
         let (write, reads) = &*self.0.lock();
         let reads = if mode == Mode::Write { &reads[..] } else { &[] };
-        let is_ordered = |mark: &Mark| lane.is_some_and(|lane| mark.is_on(lane)) || mark.has_passed();
+        let is_ordered = |mark: &Mark| timeline.is_some_and(|timeline| mark.is_on(timeline)) || mark.has_passed();
         if write.as_ref().is_none_or(is_ordered) && reads.iter().all(is_ordered) {
             return Marks::new();
         }
@@ -43,15 +43,15 @@ impl Accesses {
     /// Notes an access that has come after its conflicts.
     pub fn record(&self, mode: Mode, mark: &Mark) {
         let (write, reads) = &mut *self.0.lock();
-        // Threads that share a lane can arrive here out of order.
+        // Threads that share a timeline can arrive here out of order.
         let extend = |last: &mut Mark| last.number = last.number.max(mark.number);
         if mode == Mode::Write {
             reads.clear();
             match write {
-                Some(last) if last.is_on(&mark.lane) => extend(last),
+                Some(last) if last.is_on(&mark.timeline) => extend(last),
                 _ => *write = Some(mark.clone()),
             }
-        } else if let Some(last) = reads.iter_mut().find(|last| last.is_on(&mark.lane)) {
+        } else if let Some(last) = reads.iter_mut().find(|last| last.is_on(&mark.timeline)) {
             extend(last);
         } else {
             reads.retain(|last| !last.has_passed());
@@ -83,12 +83,16 @@ impl<T> Drop for Tracked<T> {
     }
 }
 
-/// Submits `work` to `lane`, after whatever its `uses` conflict with on other lanes.
-pub fn enqueue(lane: &Arc<Lane>, uses: &[(&Accesses, Mode)], work: impl FnOnce(&Queue) -> Result<()>) -> Result<Mark> {
+/// Submits `work` to `timeline`, after whatever its `uses` conflict with on other timelines.
+pub fn enqueue(
+    timeline: &Arc<Timeline>,
+    uses: &[(&Accesses, Mode)],
+    work: impl FnOnce(&Queue) -> Result<()>,
+) -> Result<Mark> {
     for (accesses, mode) in uses {
-        accesses.conflicts(*mode, Some(lane)).iter().try_for_each(|mark| lane.follow(mark))?;
+        accesses.conflicts(*mode, Some(timeline)).iter().try_for_each(|mark| timeline.follow(mark))?;
     }
-    let (mark, ()) = lane.submit(work)?;
+    let (mark, ()) = timeline.submit(work)?;
     uses.iter().for_each(|(accesses, mode)| accesses.record(*mode, &mark));
     Ok(mark)
 }

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 
 use super::accesses::Accesses;
 use super::engine::Engine;
-use super::lane::Lane;
 use super::pool::{Block, BufferLocation};
+use super::timeline::Timeline;
 use crate::backend::{Buffer, Memory};
 use crate::error::Result;
 
@@ -44,10 +44,10 @@ fn location(memory: Memory) -> BufferLocation {
 }
 
 impl Allocation {
-    /// From the engine's pool; see `Pool::take` for `lane`.
-    pub fn new(engine: &Engine, memory: Memory, bytes: usize, lane: Option<&Arc<Lane>>) -> Result<Self> {
+    /// From the engine's pool; see `Pool::take` for `timeline`.
+    pub fn new(engine: &Engine, memory: Memory, bytes: usize, timeline: Option<&Arc<Timeline>>) -> Result<Self> {
         engine.check()?;
-        let block = engine.pool(location(memory)).take(memory, bytes, lane)?;
+        let block = engine.pool(location(memory)).take(memory, bytes, timeline)?;
         Ok(Self { block, home: Home::Pool, engine: engine.clone() })
     }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::audit::Audit;
 use super::engine::{Engine, Settings};
-use super::lane::Backpressure;
 use super::pool::BufferLocation;
+use super::timeline::Backpressure;
 use crate::backend::{self, BackendPreference, Capabilities};
 use crate::build::abi::Tier;
 use crate::error::{Error, Result, require};

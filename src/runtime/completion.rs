@@ -1,6 +1,6 @@
 //! The thread that wakes futures.
 //!
-//! It polls each lane that has a waiter, so a slow stream delays no other, and parks when there is
+//! It polls each timeline that has a waiter, so a slow stream delays no other, and parks when there is
 //! none. A driver callback could not serve: CUDA skips those after a fault.
 
 use std::collections::HashMap;
@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::lane::{Lane, Mark};
-use super::lanes::Lanes;
+use super::timeline::{Mark, Timeline};
+use super::timelines::Timelines;
 use crate::backend::exit::Busy;
 use crate::backend::{Thread, pause_after, start_thread};
 use crate::error::Result;
@@ -48,10 +48,10 @@ pub struct Completion {
 }
 
 impl Completion {
-    pub fn start(lanes: Arc<Lanes>) -> Result<Self> {
+    pub fn start(timelines: Arc<Timelines>) -> Result<Self> {
         let inbox = Arc::new(Inbox::default());
         let shared = inbox.clone();
-        let thread = start_thread("warpline-wake", move || run(&shared, lanes))?;
+        let thread = start_thread("warpline-wake", move || run(&shared, timelines))?;
         Ok(Self { inbox, thread: Some(thread) })
     }
 
@@ -74,7 +74,7 @@ impl Completion {
         let _waiter = self.inbox.state.lock().waiters.remove(&ticket);
     }
 
-    /// Has every lane polled once, waiter or not.
+    /// Has every timeline polled once, waiter or not.
     pub fn probe(&self) {
         self.update(|state| state.probe = true);
     }
@@ -87,7 +87,7 @@ impl Drop for Completion {
     }
 }
 
-fn run(inbox: &Inbox, lanes: Arc<Lanes>) {
+fn run(inbox: &Inbox, timelines: Arc<Timelines>) {
     let mut state = inbox.state.lock();
     let (mut last_change, mut seen) = (Instant::now(), 0);
     // A waker can own the engine's last handle. This thread then takes the device down, which the exit must wait for.
@@ -102,25 +102,29 @@ fn run(inbox: &Inbox, lanes: Arc<Lanes>) {
             last_change = Instant::now();
         }
         let probe = std::mem::take(&mut state.probe);
-        let mut watched: Vec<Arc<Lane>> = Vec::new();
+        let mut watched: Vec<Arc<Timeline>> = Vec::new();
         for mark in state.waiters.values().flat_map(|waiter| &waiter.mark) {
-            if !watched.iter().any(|lane| mark.is_on(lane)) {
-                watched.push(mark.lane.clone());
+            if !watched.iter().any(|timeline| mark.is_on(timeline)) {
+                watched.push(mark.timeline.clone());
             }
         }
-        // The waiters of these lanes are woken to meet the error in a poll of their own. A lane may be another
+        // The waiters of these timelines are woken to meet the error in a poll of their own. A timeline may be another
         // engine's, whose device fails apart from ours.
         let failing: Vec<_> = MutexGuard::unlocked(&mut state, || {
             let Some(_busy) = Busy::begin() else { return Vec::new() };
             if probe {
-                lanes.all().iter().for_each(|lane| drop(lane.latest().poll()));
+                timelines.all().iter().for_each(|timeline| drop(timeline.latest().poll()));
             }
-            watched.drain(..).filter(|lane| lane.poll().is_err()).map(|lane| Arc::as_ptr(&lane)).collect()
+            watched
+                .drain(..)
+                .filter(|timeline| timeline.poll().is_err())
+                .map(|timeline| Arc::as_ptr(&timeline))
+                .collect()
         });
 
         let now = Instant::now();
         let is_due = |_: &Ticket, waiter: &mut Waiter| {
-            waiter.mark.as_ref().is_some_and(|mark| mark.has_passed() || failing.contains(&Arc::as_ptr(&mark.lane)))
+            waiter.mark.as_ref().is_some_and(|mark| mark.has_passed() || failing.contains(&Arc::as_ptr(&mark.timeline)))
                 || waiter.deadline.is_some_and(|deadline| now >= deadline)
         };
         let due: Vec<_> = state.waiters.extract_if(is_due).collect();
@@ -135,5 +139,5 @@ fn run(inbox: &Inbox, lanes: Arc<Lanes>) {
             inbox.changed.wait_for(&mut state, pause);
         }
     }
-    drop((state, lanes, waking));
+    drop((state, timelines, waking));
 }

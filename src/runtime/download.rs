@@ -8,11 +8,11 @@ use super::accesses::{self, Mode};
 use super::allocation::Allocation;
 use super::element::Element;
 use super::host_buffer::HostBuffer;
-use super::lane::Mark;
 use super::pending::{Pending, Step};
 use super::span::{Operation, Timing};
 use super::stream::Stream;
 use super::tensor::Tensor;
+use super::timeline::Mark;
 use crate::backend::Memory;
 use crate::error::{Error, Result, require};
 
@@ -65,7 +65,7 @@ impl Stream {
 
     pub(super) fn begin_download<T>(&self, tensor: &Tensor<T>) -> Result<(Operation, Tensor)> {
         self.engine().check()?;
-        self.lane()?.admit()?;
+        self.timeline()?.admit()?;
         let source = self.contiguous(tensor.as_untyped())?;
         Ok((self.operation("download", Work::bytes(source.bytes())), source))
     }
@@ -75,7 +75,7 @@ impl Stream {
         let device = &source.core.allocation;
         let uses = [(device.accesses(), Mode::Read), (host.accesses(), Mode::Write)];
         // SAFETY: `uses` orders the copy and keeps both buffers, and it stays within them.
-        accesses::enqueue(self.lane()?, &uses, |queue| unsafe {
+        accesses::enqueue(self.timeline()?, &uses, |queue| unsafe {
             queue.download(host.buffer(), device.buffer(), bytes.start, bytes.len())
         })
     }

@@ -7,11 +7,11 @@ use super::audit::{Audit, Auditor};
 use super::completion::Completion;
 use super::element::check_arithmetic;
 use super::kernel::Kernel;
-use super::lane::Backpressure;
-use super::lanes::Lanes;
 use super::pool::{BufferLocation, MemoryStats, Pool};
 use super::profiler::Profiler;
 use super::programs::Programs;
+use super::timeline::Backpressure;
+use super::timelines::Timelines;
 use crate::backend::{self, AutoRepresentation, Capabilities, Device, DeviceInfo, EngineInfo, Process};
 use crate::build::abi::DType;
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ pub(super) struct Shared {
     pub programs: Programs,
     device_pool: Pool,
     host_pool: Pool,
-    pub lanes: Arc<Lanes>,
+    pub timelines: Arc<Timelines>,
     pub device: Arc<Device>,
     pub process: Process,
     info: EngineInfo,
@@ -57,10 +57,10 @@ impl Engine {
 
     pub(super) fn start(device: Device, info: EngineInfo, table: Table, settings: Settings) -> Result<Self> {
         let (device, backpressure) = (Arc::new(device), settings.backpressure);
-        let lanes = Arc::new(Lanes::new(&device, backpressure));
+        let timelines = Arc::new(Timelines::new(&device, backpressure));
         let device_cap = settings.device_cap.unwrap_or(info.capabilities.default_memory_cap());
         Ok(Self(Arc::new(Shared {
-            completion: Completion::start(lanes.clone())?,
+            completion: Completion::start(timelines.clone())?,
             profiler: Profiler::default(),
             programs: Programs::default(),
             device_pool: Pool::new(
@@ -71,7 +71,7 @@ impl Engine {
                 backpressure,
             ),
             host_pool: Pool::new(&device, BufferLocation::Host, settings.host_cap, usize::MAX, backpressure),
-            lanes,
+            timelines,
             device,
             process: Process::current(),
             info,

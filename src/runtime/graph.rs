@@ -172,7 +172,7 @@ impl Graph {
         self.set(stream, input, |target| {
             require!(data.len() == target.len(), "{} elements do not fill shape {:?}", data.len(), target.shape());
             let _operation = stream.operation("upload", Work::bytes(target.bytes()));
-            stream.stage(stream.lane()?, bytemuck::cast_slice(data), &target.core.allocation, 0)
+            stream.stage(stream.timeline()?, bytemuck::cast_slice(data), &target.core.allocation, 0)
         })
     }
 
@@ -223,16 +223,16 @@ impl Graph {
         let (lent, declared) = (state.len(), self.tape.state.len());
         require!(lent == declared, "the graph has {declared} state tensors, and `replay_with` was lent {lent}");
         require!(self.inputs.iter().all(|(_, written)| *written), "an input of the graph has not been written");
-        let (lane, leases) = (stream.lane()?, self.arena.leases.lock());
+        let (timeline, leases) = (stream.timeline()?, self.arena.leases.lock());
         let uses: Vec<_> = (leases.iter().map(|lease| (lease.accesses(), Mode::Write)))
             .chain(state.iter().map(|tensor| (tensor.accesses(), Mode::Write)))
             .chain(self.tape.captured.iter().map(|tensor| (tensor.accesses(), Mode::Read)))
             .chain(self.tape.programs.iter().map(|program| (&program.accesses, Mode::Read)))
             .collect();
-        lane.admit()?;
+        timeline.admit()?;
         let _operation = stream.operation("graph", Work::default());
         // SAFETY: `uses` orders and keeps all that the launches use, each of which was vouched for.
-        accesses::enqueue(lane, &uses, |queue| unsafe { queue.replay(&self.replay) })?;
+        accesses::enqueue(timeline, &uses, |queue| unsafe { queue.replay(&self.replay) })?;
         self.replayed = true;
         Ok(())
     }
@@ -265,7 +265,7 @@ impl Graph {
     fn check(&self, stream: &Stream, graph: u64) -> Result<()> {
         require!(graph == self.id, "that input or output belongs to another graph");
         require!(stream.engine().is(&self.engine), "the graph belongs to another engine");
-        stream.lane().map(drop)
+        stream.timeline().map(drop)
     }
 }
 

@@ -6,11 +6,11 @@ use super::accesses::{self, Mode, Tracked};
 use super::allocation::{Allocation, Home};
 use super::element::Element;
 use super::engine::Engine;
-use super::lane::Lane;
 use super::layout::{Layout, element_count};
 use super::pool::Block;
 use super::stream::Stream;
 use super::tensor::{Core, Tensor};
+use super::timeline::Timeline;
 use crate::backend::cuda::sys::types::{CUdeviceptr, CUstream};
 use crate::backend::{Buffer, Device, Memory, Queue, cuda};
 use crate::error::{Error, Result, require};
@@ -27,7 +27,7 @@ const STREAM_PER_THREAD: usize = 2;
 pub struct CudaLoan<'a> {
     tensor: &'a Core,
     mode: Mode,
-    lane: &'a Arc<Lane>,
+    timeline: &'a Arc<Timeline>,
     pointer: CUdeviceptr,
     stream: CUstream,
 }
@@ -51,10 +51,11 @@ impl Engine {
         let Device::Cuda(device) = &*self.0.device else { return Err(not_cuda()) };
         require!(
             stream.addr() != STREAM_PER_THREAD,
-            "CU_STREAM_PER_THREAD names another stream on each thread, so its work has no order; borrow a created stream"
+            "CU_STREAM_PER_THREAD names another stream on each thread, so its work has no order; \
+             borrow a created stream"
         );
         // SAFETY: the caller's condition; a lease records its last event when it is dropped.
-        Ok(Stream::on_lane(self, self.0.lanes.adopt(unsafe { device.borrow_queue(stream) }.into())))
+        Ok(Stream::on_timeline(self, self.0.timelines.adopt(unsafe { device.borrow_queue(stream) }.into())))
     }
 }
 
@@ -71,12 +72,12 @@ impl Stream {
         pointer: CUdeviceptr,
         shape: impl AsRef<[usize]>,
     ) -> Result<Tensor<T>> {
-        let (lane, _) = self.cuda_lane()?;
+        let (timeline, _) = self.cuda_timeline()?;
         let bytes = element_count(shape.as_ref())? * size_of::<T>();
         require!(pointer.is_multiple_of(size_of::<T>() as u64), "the pointer is not aligned for {}", T::DTYPE);
         let block =
             Block { buffer: Tracked::new(cuda::Buffer::borrowed(pointer).into()), class: (Memory::Device, bytes) };
-        block.buffer.accesses.record(Mode::Write, &lane.tick()?);
+        block.buffer.accesses.record(Mode::Write, &timeline.tick()?);
         let allocation = Allocation { block, home: Home::Elsewhere, engine: self.engine().clone() };
         Ok(Tensor::new(allocation, Layout::contiguous(shape.as_ref()), T::DTYPE))
     }
@@ -94,19 +95,19 @@ impl Stream {
 
     fn lend<'a>(&'a self, tensor: &'a Core, mode: Mode) -> Result<CudaLoan<'a>> {
         self.check_usable(tensor)?;
-        let (lane, stream) = self.cuda_lane()?;
+        let (timeline, stream) = self.cuda_timeline()?;
         #[allow(irrefutable_let_patterns)]
         let Buffer::Cuda(buffer) = tensor.allocation.buffer() else { return Err(not_cuda()) };
-        accesses::enqueue(lane, &[(tensor.allocation.accesses(), mode)], |_| Ok(()))?;
+        accesses::enqueue(timeline, &[(tensor.allocation.accesses(), mode)], |_| Ok(()))?;
         let pointer = buffer.address + (tensor.layout.offset * tensor.dtype.size()) as u64;
-        Ok(CudaLoan { tensor, mode, lane, pointer, stream })
+        Ok(CudaLoan { tensor, mode, timeline, pointer, stream })
     }
 
-    fn cuda_lane(&self) -> Result<(&Arc<Lane>, CUstream)> {
-        let lane = self.lane()?;
+    fn cuda_timeline(&self) -> Result<(&Arc<Timeline>, CUstream)> {
+        let timeline = self.timeline()?;
         #[allow(irrefutable_let_patterns)]
-        let Queue::Cuda(queue) = lane.queue() else { return Err(not_cuda()) };
-        Ok((lane, queue.raw()))
+        let Queue::Cuda(queue) = timeline.queue() else { return Err(not_cuda()) };
+        Ok((timeline, queue.raw()))
     }
 }
 
@@ -125,7 +126,7 @@ impl CudaLoan<'_> {
 impl Drop for CudaLoan<'_> {
     fn drop(&mut self) {
         // This fails only on a lost device.
-        if let Ok(mark) = self.lane.tick() {
+        if let Ok(mark) = self.timeline.tick() {
             self.tensor.allocation.accesses().record(self.mode, &mark);
         }
     }

@@ -18,8 +18,6 @@ mod host_buffer;
 #[cfg(feature = "cuda")]
 mod interop;
 mod kernel;
-mod lane;
-mod lanes;
 pub(crate) mod layout;
 pub(crate) mod parallel;
 mod pending;
@@ -37,6 +35,8 @@ mod span;
 pub(crate) mod split;
 mod stream;
 mod tensor;
+mod timeline;
+mod timelines;
 #[cfg(all(test, feature = "wgpu"))]
 pub(crate) mod translation;
 mod upload;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::completion::{Ticket, Waiter};
 use super::engine::Engine;
-use super::lane::Mark;
 use super::signal::Signal;
+use super::timeline::Mark;
 use crate::error::{Error, Result};
 
 /// A result that the device has yet to deliver. `.await` it on any executor, or call

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::accesses::{Mode, Tracked};
-use super::lane::{Backpressure, Lane};
+use super::timeline::{Backpressure, Timeline};
 use crate::backend::{Buffer, Device, Memory};
 use crate::error::{Error, Result};
 
@@ -102,12 +102,12 @@ impl Pool {
         self.state.lock().stats
     }
 
-    /// A block of at least `bytes`. With no `lane`, the device has finished with it. With one,
+    /// A block of at least `bytes`. With no `timeline`, the device has finished with it. With one,
     /// earlier work may still use it, which the first write is ordered after like any other.
-    pub fn take(&self, memory: Memory, bytes: usize, lane: Option<&Arc<Lane>>) -> Result<Block> {
+    pub fn take(&self, memory: Memory, bytes: usize, timeline: Option<&Arc<Timeline>>) -> Result<Block> {
         let exact = bytes.max(1).next_multiple_of(16);
         let classes = (memory, exact)..=(memory, size_class(exact));
-        let is_ready = |block: &Block| block.buffer.accesses.conflicts(Mode::Write, lane).is_empty();
+        let is_ready = |block: &Block| block.buffer.accesses.conflicts(Mode::Write, timeline).is_empty();
         let (mut polled, mut driver_is_full) = (false, false);
         loop {
             let mut state = self.state.lock();
@@ -116,7 +116,7 @@ impl Pool {
             }
             if !polled && let Some(oldest) = state.free.range(classes.clone()).find_map(|(_, list)| list.front()) {
                 // The oldest may well have finished without anyone having looked.
-                let marks = oldest.buffer.accesses.conflicts(Mode::Write, lane);
+                let marks = oldest.buffer.accesses.conflicts(Mode::Write, timeline);
                 drop(state);
                 // A block whose poll fails is only passed over.
                 marks.iter().for_each(|mark| drop(mark.poll()));
@@ -143,7 +143,7 @@ impl Pool {
                 }
             } else if let Some(block) = state.reuse(classes.clone(), |_| true) {
                 drop(state);
-                return match if lane.is_some() { Ok(()) } else { self.await_idle(&block) } {
+                return match if timeline.is_some() { Ok(()) } else { self.await_idle(&block) } {
                     Ok(()) => Ok(block),
                     Err(error) => {
                         self.give_back(block);

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::lane::Mark;
 use super::profile::{Entry, Profile, SpanKind, Work};
+use super::timeline::Mark;
 use crate::backend::Timestamp;
 use crate::error::{Error, Result, require};
 
@@ -28,7 +28,7 @@ pub struct Session {
 #[derive(Default)]
 struct Log {
     records: Vec<Record>,
-    /// The latest record's end on each lane.
+    /// The latest record's end on each timeline.
     marks: Vec<Mark>,
     truncated: bool,
 }
@@ -92,7 +92,7 @@ impl Session {
     pub fn add(&self, record: Record, end: Mark) {
         let mut log = self.log.lock();
         log.records.push(record);
-        match log.marks.iter_mut().find(|mark| mark.is_on(&end.lane)) {
+        match log.marks.iter_mut().find(|mark| mark.is_on(&end.timeline)) {
             Some(mark) => mark.number = mark.number.max(end.number),
             None => log.marks.push(end),
         }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use super::allocation::Allocation;
 use super::download::{Download, SLOTS, Sink};
-use super::lane::Mark;
 use super::pending::Pending;
 use super::stream::Stream;
 use super::tensor::Tensor;
+use super::timeline::Mark;
 use super::upload::send;
 use crate::backend::Memory;
 use crate::error::Result;
@@ -54,9 +54,9 @@ struct Relay {
 
 impl Relay {
     fn new(stream: &Stream, like: &Tensor, chunk: usize) -> Result<Self> {
-        let lane = stream.lane()?;
-        lane.admit()?;
-        let target = stream.allocate(like.dtype(), like.shape(), Some(lane))?;
+        let timeline = stream.timeline()?;
+        timeline.admit()?;
+        let target = stream.allocate(like.dtype(), like.shape(), Some(timeline))?;
         let slot = |_| Ok((Allocation::new(stream.engine(), Memory::Upload, chunk.min(like.bytes()), None)?, None));
         let slots = (0..like.bytes().div_ceil(chunk).min(SLOTS)).map(slot).collect::<Result<_>>()?;
         Ok(Self { stream: stream.clone(), target, slots })
@@ -74,7 +74,7 @@ impl Sink for Relay {
         unsafe { slot.buffer().write(bytes) }?;
         // Both buffers are padded to 16 bytes.
         let len = bytes.len().next_multiple_of(self.stream.capabilities().copy_alignment);
-        let sent = send(self.stream.lane()?, slot, &self.target.core.allocation, offset, len)?;
+        let sent = send(self.stream.timeline()?, slot, &self.target.core.allocation, offset, len)?;
         // Else the wait for this slot would take in the chunks after it.
         sent.fence()?;
         *last_upload = Some(sent);

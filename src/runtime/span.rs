@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::engine::Engine;
-use super::lane::Mark;
 use super::pending::{Pending, Step};
 use super::profile::{Profile, SpanKind, Work};
 use super::profiler::{Record, Session};
 use super::stream::Stream;
+use super::timeline::Mark;
 use crate::backend::{Timestamp, nvtx};
 use crate::error::{Error, Result};
 
@@ -105,7 +105,7 @@ impl Stream {
         if !self.capabilities().timestamps {
             return Err(Error::Unsupported("this device has no timestamps".into()));
         }
-        self.lane()?.submit(|queue| queue.timestamp())
+        self.timeline()?.submit(|queue| queue.timestamp())
     }
 }
 

@@ -12,12 +12,12 @@ use super::arg::{self, Arg};
 use super::element::Element;
 use super::engine::Engine;
 use super::kernel::Kernel;
-use super::lane::Lane;
-use super::lanes::Lease;
 use super::layout::{Layout, element_count};
 use super::pending::{Pending, Step};
 use super::recorder::Recorder;
 use super::tensor::{Core, Tensor};
+use super::timeline::Timeline;
+use super::timelines::Lease;
 use crate::backend::{Capabilities, Grid, Memory};
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
@@ -36,7 +36,7 @@ pub struct Stream {
 }
 
 pub(super) enum Target {
-    Lane(Lease),
+    Timeline(Lease),
     Recorder(Recorder),
 }
 
@@ -44,12 +44,12 @@ impl Engine {
     /// A new ordered queue of work, cheap enough for one a request.
     pub fn stream(&self) -> Result<Stream> {
         self.check()?;
-        Ok(Stream::on_lane(self, self.0.lanes.lease()?))
+        Ok(Stream::on_timeline(self, self.0.timelines.lease()?))
     }
 
     /// Resolves when all work enqueued so far, on every stream, has run.
     pub fn drain(&self) -> Pending<()> {
-        let marks = || self.0.lanes.all().iter().map(|lane| lane.latest()).collect();
+        let marks = || self.0.timelines.all().iter().map(|timeline| timeline.latest()).collect();
         Pending::new(self, self.check().and_then(|()| Step::after_all(marks(), || Ok(()))))
     }
 }
@@ -65,8 +65,8 @@ impl Stream {
         }
     }
 
-    pub(super) fn on_lane(engine: &Engine, lease: Lease) -> Self {
-        Self::new(engine, Target::Lane(lease))
+    pub(super) fn on_timeline(engine: &Engine, lease: Lease) -> Self {
+        Self::new(engine, Target::Timeline(lease))
     }
 
     /// The engine that this stream belongs to.
@@ -77,7 +77,7 @@ impl Stream {
     /// Names the stream in profiles and in nsys.
     #[must_use]
     pub fn named(mut self, name: &str) -> Self {
-        self.lane().iter().for_each(|lane| lane.queue().set_name(name));
+        self.timeline().iter().for_each(|timeline| timeline.queue().set_name(name));
         self.name = Some(name.into());
         self
     }
@@ -97,7 +97,7 @@ impl Stream {
     /// # Ok::<(), warpline::Error>(())
     /// ```
     pub fn zeros_of(&self, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
-        let mut tensor = self.allocate(dtype, shape.as_ref(), self.lane().ok())?;
+        let mut tensor = self.allocate(dtype, shape.as_ref(), self.timeline().ok())?;
         let _operation = self.operation("zeros", super::Work::bytes(tensor.bytes()));
         self.fill(&mut tensor, &[0]).map(|()| tensor)
     }
@@ -115,7 +115,10 @@ impl Stream {
 
     /// Resolves when the work enqueued so far on this stream has run.
     pub fn fence(&self) -> Pending<()> {
-        Pending::new(&self.engine, self.lane().and_then(|lane| Step::after(lane.tick()?, || Ok(Step::Done(())))))
+        Pending::new(
+            &self.engine,
+            self.timeline().and_then(|timeline| Step::after(timeline.tick()?, || Ok(Step::Done(())))),
+        )
     }
 
     /// Enqueues a kernel, after the work that last wrote its inputs or used its outputs. An empty
@@ -146,17 +149,17 @@ impl Stream {
         let grid = grid.shared_bytes(grid.shared_bytes.max(kernel.shared_bytes));
         let launch = program.raw.prepare(grid, args.iter().map(Arg::value))?;
         let submit = || {
-            let lane = match &*self.target {
-                Target::Lane(lease) => &lease.lane,
+            let timeline = match &*self.target {
+                Target::Timeline(lease) => &lease.timeline,
                 Target::Recorder(recorder) => {
                     return recorder.record(launch, program, args.iter().filter_map(Arg::tensor));
                 }
             };
-            lane.admit()?;
+            timeline.admit()?;
             let _timing = self.time_kernel(name);
             // SAFETY: `uses` orders the launch and keeps its memory, and the record below keeps its program;
             // the rest is the caller's condition.
-            let mark = accesses::enqueue(lane, &uses, |queue| unsafe { queue.launch(launch) })?;
+            let mark = accesses::enqueue(timeline, &uses, |queue| unsafe { queue.launch(launch) })?;
             // Nothing writes a program, so there was nothing to wait for.
             program.accesses.record(Mode::Read, &mark);
             Ok(())
@@ -173,7 +176,7 @@ impl Stream {
 
     /// A new contiguous tensor that a kernel will fill.
     pub(crate) fn output(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let mut tensor = self.allocate(dtype, shape, self.lane().ok())?;
+        let mut tensor = self.allocate(dtype, shape, self.timeline().ok())?;
         if self.engine.0.poison {
             // Guards also need the padding poisoned, or they would miss zeros written over zeros.
             let is_guarded = self.engine.guard_bytes() > 0;
@@ -183,11 +186,11 @@ impl Stream {
         Ok(tensor)
     }
 
-    /// A new contiguous tensor, whose first write will come from `lane`.
-    pub(super) fn allocate(&self, dtype: DType, shape: &[usize], lane: Option<&Arc<Lane>>) -> Result<Tensor> {
+    /// A new contiguous tensor, whose first write will come from `timeline`.
+    pub(super) fn allocate(&self, dtype: DType, shape: &[usize], timeline: Option<&Arc<Timeline>>) -> Result<Tensor> {
         let bytes = element_count(shape)? * dtype.size() + self.engine.guard_bytes();
         let allocation = match self.recorder() {
-            None => Allocation::new(&self.engine, Memory::Device, bytes, lane)?,
+            None => Allocation::new(&self.engine, Memory::Device, bytes, timeline)?,
             Some(recorder) => recorder.scratch(&self.engine, bytes)?,
         };
         Ok(Tensor::new(allocation, Layout::contiguous(shape), dtype))
@@ -197,10 +200,10 @@ impl Stream {
         if let Target::Recorder(recorder) = &*self.target { Some(recorder) } else { None }
     }
 
-    /// The lane, unless this stream is recording a graph.
-    pub(super) fn lane(&self) -> Result<&Arc<Lane>> {
+    /// The timeline, unless this stream is recording a graph.
+    pub(super) fn timeline(&self) -> Result<&Arc<Timeline>> {
         match &*self.target {
-            Target::Lane(lease) => Ok(&lease.lane),
+            Target::Timeline(lease) => Ok(&lease.timeline),
             Target::Recorder(_) => {
                 Err(Error::InvalidInput("a graph records only kernels, and no transfer or wait".into()))
             }
@@ -210,11 +213,11 @@ impl Stream {
     /// Whether all work so far has run.
     #[cfg(feature = "embed")]
     pub(crate) fn is_idle(&self) -> Result<bool> {
-        self.lane()?.latest().poll()
+        self.timeline()?.latest().poll()
     }
 
     pub(crate) fn check_can_wait(&self) -> Result<()> {
-        self.lane().map(drop)
+        self.timeline().map(drop)
     }
 
     pub(crate) fn check_usable(&self, core: &Core) -> Result<()> {

@@ -8,12 +8,12 @@ use super::accesses::{self, Mode};
 use super::allocation::Allocation;
 use super::element::Element;
 use super::host_buffer::HostBuffer;
-use super::lane::{Lane, Mark};
 use super::layout::element_count;
 use super::pending::{Pending, Step};
 use super::pool::BufferLocation;
 use super::stream::Stream;
 use super::tensor::Tensor;
+use super::timeline::{Mark, Timeline};
 use super::{Work, parallel};
 use crate::backend::Memory;
 use crate::error::{Result, require};
@@ -35,9 +35,9 @@ impl Stream {
         let shape = shape.as_ref();
         require!(element_count(shape)? == data.len(), "{} elements do not fill shape {shape:?}", data.len());
         let _operation = self.operation("upload", Work::bytes(size_of_val(data)));
-        self.beside_compute(size_of_val(data), |lane| {
-            let tensor = self.allocate(T::DTYPE, shape, Some(lane))?;
-            self.stage(lane, bytemuck::cast_slice(data), &tensor.core.allocation, 0)?;
+        self.beside_compute(size_of_val(data), |timeline| {
+            let tensor = self.allocate(T::DTYPE, shape, Some(timeline))?;
+            self.stage(timeline, bytemuck::cast_slice(data), &tensor.core.allocation, 0)?;
             Ok(tensor.cast())
         })
     }
@@ -54,7 +54,9 @@ impl Stream {
             return self.copy_into(&self.upload(data, target.shape())?, target);
         }
         let _operation = self.operation("upload", Work::bytes(bytes));
-        self.beside_compute(bytes, |lane| self.stage(lane, bytemuck::cast_slice(data), &target.core.allocation, offset))
+        self.beside_compute(bytes, |timeline| {
+            self.stage(timeline, bytemuck::cast_slice(data), &target.core.allocation, offset)
+        })
     }
 
     /// A new tensor of one axis with a copy of `buffer`, made at the bus's speed on CUDA. The
@@ -73,26 +75,26 @@ impl Stream {
         require!(buffer.allocation.engine.is(self.engine()), "the host buffer belongs to another engine");
         let bytes = size_of_val(&buffer[..]);
         let _operation = self.operation("upload", Work::bytes(bytes));
-        self.beside_compute(bytes, |lane| {
-            let tensor = self.allocate(T::DTYPE, &[buffer.len()], Some(lane))?;
+        self.beside_compute(bytes, |timeline| {
+            let tensor = self.allocate(T::DTYPE, &[buffer.len()], Some(timeline))?;
             if bytes > 0 {
-                lane.admit()?;
-                send(lane, &buffer.allocation, &tensor.core.allocation, 0, bytes)?;
+                timeline.admit()?;
+                send(timeline, &buffer.allocation, &tensor.core.allocation, 0, bytes)?;
             }
             Ok(tensor.cast())
         })
     }
 
-    /// Runs a large upload on a lane of its own, so that it overlaps this stream's earlier work,
+    /// Runs a large upload on a timeline of its own, so that it overlaps this stream's earlier work,
     /// and orders this stream's later work after it. A small one is not worth the event.
-    fn beside_compute<R>(&self, bytes: usize, upload: impl FnOnce(&Arc<Lane>) -> Result<R>) -> Result<R> {
-        let own = self.lane()?;
+    fn beside_compute<R>(&self, bytes: usize, upload: impl FnOnce(&Arc<Timeline>) -> Result<R>) -> Result<R> {
+        let own = self.timeline()?;
         if bytes < CHUNK_BYTES {
             return upload(own);
         }
-        let lease = self.engine().0.lanes.lease()?;
-        let uploaded = upload(&lease.lane)?;
-        own.follow(&lease.lane.latest()).map(|()| uploaded)
+        let lease = self.engine().0.timelines.lease()?;
+        let uploaded = upload(&lease.timeline)?;
+        own.follow(&lease.timeline.latest()).map(|()| uploaded)
     }
 
     /// The size of a staging slot. Under a small cap, one transfer leaves room for others.
@@ -102,7 +104,13 @@ impl Stream {
 
     /// Copies `bytes` to `start` in `target` through rings of staging slots. The length is rounded up to the device's
     /// copy alignment, of which `start` is a multiple.
-    pub(super) fn stage(&self, lane: &Arc<Lane>, bytes: &[u8], target: &Allocation, start: usize) -> Result<()> {
+    pub(super) fn stage(
+        &self,
+        timeline: &Arc<Timeline>,
+        bytes: &[u8],
+        target: &Allocation,
+        start: usize,
+    ) -> Result<()> {
         let (engine, chunk) = (self.engine(), self.chunk_bytes());
         let wanted = (bytes.len() / chunk / MIN_CHUNKS_PER_THREAD).min(MAX_THREADS);
         let threads =
@@ -115,7 +123,7 @@ impl Stream {
                 let Some(part) = bytes.get(offset..).and_then(|rest| rest.chunks(chunk).next()) else { return Ok(()) };
                 let slot = match if ring.len() == SLOTS_PER_THREAD { ring.pop_front() } else { None } {
                     Some((slot, sent)) => {
-                        engine.0.lanes.backpressure.stall_for(&sent, "staging memory").map(|()| slot)?
+                        engine.0.timelines.backpressure.stall_for(&sent, "staging memory").map(|()| slot)?
                     }
                     None => Allocation::new(engine, Memory::Upload, chunk.min(bytes.len()), None)?,
                 };
@@ -123,8 +131,8 @@ impl Stream {
                 unsafe { slot.buffer().write(part) }?;
                 // Both buffers are padded to 16 bytes.
                 let len = part.len().next_multiple_of(self.capabilities().copy_alignment);
-                lane.admit()?;
-                let sent = send(lane, &slot, target, start + offset, len)?;
+                timeline.admit()?;
+                let sent = send(timeline, &slot, target, start + offset, len)?;
                 if bytes.len() > chunk {
                     // Else the wait for this slot would take in the chunks after it.
                     sent.fence()?;
@@ -137,7 +145,7 @@ impl Stream {
 
 /// Enqueues a copy of `len` bytes, which both allocations have room for.
 pub(super) fn send(
-    lane: &Arc<Lane>,
+    timeline: &Arc<Timeline>,
     host: &Allocation,
     device: &Allocation,
     offset: usize,
@@ -145,5 +153,5 @@ pub(super) fn send(
 ) -> Result<Mark> {
     let uses = [(host.accesses(), Mode::Read), (device.accesses(), Mode::Write)];
     // SAFETY: `uses` orders the copy and keeps both buffers, and it stays within them.
-    accesses::enqueue(lane, &uses, |queue| unsafe { queue.upload(host.buffer(), device.buffer(), offset, len) })
+    accesses::enqueue(timeline, &uses, |queue| unsafe { queue.upload(host.buffer(), device.buffer(), offset, len) })
 }

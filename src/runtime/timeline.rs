@@ -1,5 +1,5 @@
-//! A device queue with a timeline. Each piece of work takes the next number, so "after that work"
-//! is a plain value, and an event is recorded only when someone has to wait.
+//! A device queue whose work is numbered, as by a timeline semaphore. "After that work" is thus a plain value, and
+//! an event is recorded only when someone has to wait.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ impl Backpressure {
     }
 }
 
-pub struct Lane {
+pub struct Timeline {
     queue: Queue,
     /// Held while the queue is given work, so that numbers follow the queue's order.
     submitting: Mutex<()>,
@@ -50,11 +50,11 @@ pub struct Lane {
 /// The point just after one piece of work.
 #[derive(Clone)]
 pub struct Mark {
-    pub lane: Arc<Lane>,
+    pub timeline: Arc<Timeline>,
     pub number: u64,
 }
 
-impl Lane {
+impl Timeline {
     pub fn new(device: &Arc<Device>, queue: Queue, backpressure: Backpressure) -> Arc<Self> {
         let [submitted, fenced, completed] = [0; 3].map(AtomicU64::new);
         let (submitting, fences) = Default::default();
@@ -73,16 +73,16 @@ impl Lane {
 
     /// The point after all work so far.
     pub fn latest(self: &Arc<Self>) -> Mark {
-        Mark { lane: self.clone(), number: self.submitted.load(Ordering::Acquire) }
+        Mark { timeline: self.clone(), number: self.submitted.load(Ordering::Acquire) }
     }
 
-    /// Blocks while the lane has its fill of work in flight.
+    /// Blocks while the timeline has its fill of work in flight.
     pub fn admit(self: &Arc<Self>) -> Result<()> {
         let oldest = (self.submitted.load(Ordering::Acquire) + 1).saturating_sub(self.backpressure.max_in_flight);
         if oldest <= self.completed.load(Ordering::Acquire) {
             return Ok(());
         }
-        self.backpressure.stall_for(&Mark { lane: self.clone(), number: oldest }, "place in the stream")
+        self.backpressure.stall_for(&Mark { timeline: self.clone(), number: oldest }, "place in the stream")
     }
 
     /// Gives the queue one piece of work.
@@ -96,7 +96,7 @@ impl Lane {
         }
         let value = work(&self.queue)?;
         self.submitted.store(submitted + 1, Ordering::Release);
-        Ok((Mark { lane: self.clone(), number: submitted + 1 }, value))
+        Ok((Mark { timeline: self.clone(), number: submitted + 1 }, value))
     }
 
     /// A point after all that is on the queue, including work that another library put there.
@@ -132,34 +132,34 @@ impl Lane {
         outcome
     }
 
-    /// Holds this lane's later work, on the device, until `mark` has passed.
+    /// Holds this timeline's later work, on the device, until `mark` has passed.
     pub fn follow(self: &Arc<Self>, mark: &Mark) -> Result<()> {
         if mark.is_on(self) || mark.poll()? {
             return Ok(());
         }
-        let fences = mark.lane.fences.lock();
+        let fences = mark.timeline.fences.lock();
         fences.iter().find(|(number, _)| *number >= mark.number).map_or(Ok(()), |(_, event)| self.queue.wait_for(event))
     }
 }
 
 impl Mark {
-    pub fn is_on(&self, lane: &Arc<Lane>) -> bool {
-        Arc::ptr_eq(&self.lane, lane)
+    pub fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
+        Arc::ptr_eq(&self.timeline, timeline)
     }
 
     /// Whether the work is already known to have finished.
     pub fn has_passed(&self) -> bool {
-        self.lane.completed.load(Ordering::Acquire) >= self.number
+        self.timeline.completed.load(Ordering::Acquire) >= self.number
     }
 
-    /// Makes sure that an event follows the work, so that polling the lane can see it finish.
+    /// Makes sure that an event follows the work, so that polling the timeline can see it finish.
     pub fn fence(&self) -> Result<()> {
-        let is_fenced = || self.lane.fenced.load(Ordering::Acquire) >= self.number;
+        let is_fenced = || self.timeline.fenced.load(Ordering::Acquire) >= self.number;
         if !is_fenced() {
-            self.lane.process.check()?;
-            let _submitting = self.lane.submitting.lock();
+            self.timeline.process.check()?;
+            let _submitting = self.timeline.submitting.lock();
             if !is_fenced() {
-                self.lane.record_fence()?;
+                self.timeline.record_fence()?;
             }
         }
         Ok(())
@@ -167,11 +167,11 @@ impl Mark {
 
     /// Whether the work has finished, asking the device if need be.
     pub fn poll(&self) -> Result<bool> {
-        self.lane.health()?;
+        self.timeline.health()?;
         if !self.has_passed() {
             self.fence()?;
             // The failure may concern only later work.
-            self.lane.poll().or_else(|error| if self.has_passed() { Ok(()) } else { Err(error) })?;
+            self.timeline.poll().or_else(|error| if self.has_passed() { Ok(()) } else { Err(error) })?;
         }
         Ok(self.has_passed())
     }
