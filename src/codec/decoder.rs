@@ -1,18 +1,15 @@
 //! Decompression as a `Read` stream.
 
-use std::collections::VecDeque;
 use std::fmt;
-use std::hash::Hasher;
 use std::io::{self, BufRead, BufReader, Read};
-use std::ops::Range;
 
-use twox_hash::XxHash32;
-
-use super::container::{self, Block, Form, Format, Item, Parser, Source, intact};
-use super::decompress::{Outcome, decode};
+use super::container::{self, Block, Form, Format, Item, Parser, Source};
+use super::decompress::decode;
+use super::pipeline::Pipeline;
 use super::progress::{Counted, Failure, Progress};
-use super::{BATCHES_IN_FLIGHT, Chunk, batch_bytes};
-use crate::{DType, Engine, Pending};
+use super::verify::{Batch, Ready, Verifier};
+use super::{Chunk, batch_bytes};
+use crate::{DType, Engine};
 
 /// Bounds a batch of tiny blocks.
 const MAX_ITEMS: usize = 1 << 14;
@@ -29,27 +26,10 @@ pub struct Decoder<R> {
     source: Source<BufReader<Counted<R>>>,
     /// `None` once the input has ended.
     parser: Option<Box<dyn Parser + Send + Sync>>,
-    in_flight: VecDeque<Batch>,
+    in_flight: Pipeline<Verifier, Ready>,
     ready: Ready,
-    /// Of the LZ4 frame so far.
-    content: (XxHash32, u64),
     progress: Progress,
     failure: Failure,
-}
-
-struct Batch {
-    stored: Vec<u8>,
-    items: Vec<Item>,
-    /// The coded blocks, and the room that each has in the device's output.
-    chunks: Vec<Chunk>,
-    decoded: Pending<(Vec<Outcome>, Vec<u8>)>,
-}
-
-/// A checked batch: the device's output, the input with its raw blocks, and the pieces of them in order.
-#[derive(Default)]
-struct Ready {
-    buffers: [Vec<u8>; 2],
-    pieces: VecDeque<(usize, Range<usize>)>,
 }
 
 impl<R: Read> Decoder<R> {
@@ -63,9 +43,8 @@ impl<R: Read> Decoder<R> {
             format,
             source,
             parser: Some(parser),
-            in_flight: VecDeque::new(),
+            in_flight: Pipeline::new(engine, Verifier::new(limit, progress.clone())),
             ready: Ready::default(),
-            content: Default::default(),
             progress,
             failure: Failure::default(),
         })
@@ -85,11 +64,11 @@ impl<R: Read> Decoder<R> {
         self.progress.check()?;
         while self.ready.pieces.is_empty() {
             let mut spare = std::mem::take(&mut self.ready.buffers);
-            while self.parser.is_some() && self.in_flight.len() < BATCHES_IN_FLIGHT {
+            while self.parser.is_some() && !self.in_flight.is_full() {
                 self.submit(std::mem::take(&mut spare))?;
             }
-            let Some(batch) = self.in_flight.pop_front() else { break };
-            self.ready = self.check(batch)?;
+            let Some(ready) = self.in_flight.pop()? else { break };
+            self.ready = ready;
         }
         Ok(())
     }
@@ -110,60 +89,20 @@ impl<R: Read> Decoder<R> {
             items.extend(item);
         }
 
-        let mut decoded = Pending::ready(&self.engine, Default::default());
+        let mut on_device = None;
         if let Some(last) = chunks.last() {
             let stream = self.engine.stream()?;
             let input = stream.upload(&stored[..last.stored.end], [last.stored.end])?;
             let mut output = stream.output(DType::U8, &[room])?;
-            let outcomes = decode(&stream, self.format.codec(), &input, &chunks, &mut output)?;
-            decoded = outcomes.zip(stream.download_over(&output.cast(), plain));
+            on_device = Some((decode(&stream, self.format.codec(), &input, &chunks, &mut output)?, output, stream));
         }
-        self.in_flight.push_back(Batch { stored, items, chunks, decoded });
-        Ok(())
-    }
-
-    fn check(&mut self, Batch { stored, items, chunks, decoded }: Batch) -> io::Result<Ready> {
-        let (outcomes, output) = decoded.wait()?;
-        let (mut ready, mut coded) = (Ready { buffers: [output, stored], pieces: VecDeque::new() }, 0);
-        for item in items {
-            let Block { name, form, bytes, is_hashed } = match item {
-                Item::Block(block) => block,
-                Item::FrameEnd { frame, checksum, size } => {
-                    self.end_frame(frame, checksum, size)?;
-                    continue;
-                }
+        Ok(self.in_flight.push(move |verifier| {
+            let (outcomes, decoded) = match on_device {
+                Some((outcomes, output, stream)) => outcomes.zip(stream.download_over(&output.cast(), plain)).wait()?,
+                None => (Vec::new(), plain),
             };
-            let (buffer, range) = match form {
-                Form::Raw | Form::HostDecoded => (1, bytes),
-                Form::Exactly(_) | Form::AtMost(_) => {
-                    let (outcome, room) = (&outcomes[coded], &chunks[coded].plain);
-                    coded += 1;
-                    if let Form::Exactly(len) = form {
-                        outcome.exactly(len, name)?;
-                    }
-                    (0, room.start..room.start + outcome.len(name)?)
-                }
-            };
-            if is_hashed {
-                self.content.0.write(&ready.buffers[buffer][range.clone()]);
-            }
-            self.content.1 += range.len() as u64;
-            self.source.check_limit(self.progress.plain_bytes() + range.len() as u64)?;
-            self.progress.add_plain(range.len(), matches!(form, Form::HostDecoded));
-            match ready.pieces.back_mut() {
-                Some((same, last)) if *same == buffer && last.end == range.start => last.end = range.end,
-                _ => ready.pieces.extend((!range.is_empty()).then_some((buffer, range))),
-            }
-        }
-        Ok(ready)
-    }
-
-    fn end_frame(&mut self, frame: u64, checksum: Option<u32>, size: Option<u64>) -> io::Result<()> {
-        let (hash, len) = std::mem::take(&mut self.content);
-        let size = size.unwrap_or(len);
-        intact!(size == len, "frame {frame} holds {len} bytes, not the {size} declared");
-        intact!(checksum.is_none_or(|checksum| checksum == hash.finish_32()), "frame {frame} fails its checksum");
-        Ok(())
+            verifier.check(Batch { stored, items, chunks, outcomes, decoded })
+        })?)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Compression as a `Write` stream.
 
-use std::collections::VecDeque;
-use std::fmt;
 use std::io::{self, BufWriter, Write};
+use std::{fmt, mem};
 
 use super::container::{Format, Framer};
+use super::pipeline::Pipeline;
 use super::progress::{Counted, Failure, Progress};
-use super::{BATCHES_IN_FLIGHT, Chunk, Compressed, TILE_BYTES, batch_bytes, compress};
-use crate::{Engine, Pending};
+use super::{Compressed, TILE_BYTES, batch_bytes, compress};
+use crate::Engine;
 
 const WRITE_BYTES: usize = 1 << 20;
 
@@ -29,34 +29,39 @@ const WRITE_BYTES: usize = 1 << 20;
 pub struct Encoder<W: Write> {
     engine: Engine,
     format: Format,
-    framer: Box<dyn Framer + Send + Sync>,
     output: BufWriter<Counted<W>>,
     accepted: u64,
-    filling: Vec<u8>,
-    /// The last batch that was written, for its memory.
-    written: Vec<u8>,
-    in_flight: VecDeque<Batch>,
+    filling: Batch,
+    in_flight: Pipeline<Framing, Batch>,
     failure: Failure,
 }
 
+/// A written batch is filled again, because new memory's page faults cost more than copying to it.
+#[derive(Default)]
 struct Batch {
     plain: Vec<u8>,
-    stored: Pending<(Vec<u8>, Vec<Chunk>)>,
+    /// Its part of the output.
+    framed: Vec<u8>,
+}
+
+struct Framing {
+    framer: Box<dyn Framer + Send + Sync>,
+    /// The last batch's tiles, kept for their memory.
+    coded: Vec<u8>,
 }
 
 impl<W: Write> Encoder<W> {
     /// An encoder that writes `format` to `output`.
     pub fn new(engine: &Engine, format: Format, output: W) -> io::Result<Self> {
         let mut output = BufWriter::with_capacity(WRITE_BYTES, Counted(output, Progress::default()));
+        let framing = Framing { framer: format.begin(&mut output)?, coded: Vec::new() };
         Ok(Self {
             engine: engine.clone(),
             format,
-            framer: format.begin(&mut output)?,
             output,
             accepted: 0,
-            filling: Vec::new(),
-            written: Vec::new(),
-            in_flight: VecDeque::new(),
+            filling: Batch::default(),
+            in_flight: Pipeline::new(engine, framing),
             failure: Failure::default(),
         })
     }
@@ -68,8 +73,8 @@ impl<W: Write> Encoder<W> {
 
     /// Writes the rest, ends the format, and hands the flushed output back.
     pub fn finish(mut self) -> io::Result<W> {
-        self.guarded(|encoder| encoder.drain(encoder.filling.len()))?;
-        self.framer.end(&mut self.output)?;
+        self.guarded(|encoder| encoder.drain(encoder.filling.plain.len()))?;
+        self.in_flight.finish()?.framer.end(&mut self.output)?;
         self.output.flush()?;
         Ok(self.output.into_inner()?.0)
     }
@@ -83,10 +88,10 @@ impl<W: Write> Encoder<W> {
     fn accept(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.format.check_fits(self.accepted + bytes.len() as u64)?;
         let full = batch_bytes(self.engine.capabilities());
-        let taken = bytes.len().min(full - self.filling.len());
-        self.filling.extend_from_slice(&bytes[..taken]);
+        let taken = bytes.len().min(full - self.filling.plain.len());
+        self.filling.plain.extend_from_slice(&bytes[..taken]);
         self.accepted += taken as u64;
-        if self.filling.len() == full {
+        if self.filling.plain.len() == full {
             self.submit(full)?;
         }
         Ok(taken)
@@ -95,36 +100,40 @@ impl<W: Write> Encoder<W> {
     /// Sends the first `len` waiting bytes to the device.
     fn submit(&mut self, len: usize) -> io::Result<()> {
         // With a stream of its own, a batch's download does not wait behind later batches.
-        let (stream, used) = (self.engine.stream()?, std::mem::take(&mut self.written));
-        let compressed = compress(&stream, self.format.codec(), &stream.upload(&self.filling[..len], [len])?);
-        let stored = compressed.and_then(move |Compressed { bytes, chunks }| {
-            Ok(stream.download_over(&bytes, used).then(|bytes| Ok((bytes, chunks))))
-        });
-        let mut next = if self.in_flight.len() + 1 < BATCHES_IN_FLIGHT { Vec::new() } else { self.write_oldest()? };
-        next.clear();
-        next.extend_from_slice(&self.filling[len..]);
-        self.in_flight.push_back(Batch { plain: std::mem::replace(&mut self.filling, next), stored });
+        let (stream, mut batch) = (self.engine.stream()?, mem::take(&mut self.filling));
+        let rest = batch.plain.split_off(len);
+        let compressed = compress(&stream, self.format.codec(), &stream.upload(&batch.plain, [len])?);
+        self.in_flight.push(move |Framing { framer, coded }| {
+            let Compressed { bytes, chunks } = compressed.wait()?;
+            *coded = stream.download_over(&bytes, mem::take(coded)).wait()?;
+            for chunk in chunks {
+                framer.tile(&mut batch.framed, &batch.plain[chunk.plain], &coded[chunk.stored])?;
+            }
+            Ok(batch)
+        })?;
+        if self.in_flight.is_full() {
+            self.filling = self.write_oldest()?.unwrap_or_default();
+        }
+        self.filling.plain.extend(rest);
         Ok(())
     }
 
-    /// Gives the batch's buffer back.
-    fn write_oldest(&mut self) -> io::Result<Vec<u8>> {
-        let Some(Batch { plain, stored }) = self.in_flight.pop_front() else { return Ok(Vec::new()) };
-        let (stored, chunks) = stored.wait()?;
-        for chunk in chunks {
-            let plain = &plain[chunk.plain];
-            self.framer.tile(&mut self.output, plain, &stored[chunk.stored])?;
-            self.output.get_ref().1.add_plain(plain.len(), false);
-        }
-        self.written = stored;
-        Ok(plain)
+    /// Gives the batch back, emptied.
+    fn write_oldest(&mut self) -> io::Result<Option<Batch>> {
+        let Some(mut batch) = self.in_flight.pop()? else { return Ok(None) };
+        self.output.write_all(&batch.framed)?;
+        self.output.get_ref().1.add_plain(batch.plain.len(), false);
+        batch.plain.clear();
+        batch.framed.clear();
+        Ok(Some(batch))
     }
 
     fn drain(&mut self, len: usize) -> io::Result<()> {
         if len > 0 {
             self.submit(len)?;
         }
-        (0..self.in_flight.len()).try_for_each(|_| self.write_oldest().map(drop))
+        while self.write_oldest()?.is_some() {}
+        Ok(())
     }
 }
 
@@ -136,7 +145,7 @@ impl<W: Write> Write for Encoder<W> {
     /// Writes all the whole tiles so far. A tile stream's header comes first, so it must wait for the end.
     fn flush(&mut self) -> io::Result<()> {
         self.guarded(|encoder| {
-            encoder.drain(encoder.filling.len() / TILE_BYTES * TILE_BYTES)?;
+            encoder.drain(encoder.filling.plain.len() / TILE_BYTES * TILE_BYTES)?;
             encoder.output.flush()
         })
     }

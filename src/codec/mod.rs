@@ -17,8 +17,10 @@ mod container;
 mod decoder;
 mod decompress;
 mod encoder;
+mod pipeline;
 mod progress;
 mod table;
+mod verify;
 
 use std::ops::Range;
 

@@ -49,8 +49,8 @@ impl<T> Pending<T> {
     }
 }
 
-/// Runs `step` on another thread, and goes on with what it gives.
-fn offload<T: Send + 'static>(
+/// Runs `step` on another thread, and goes on with what it gives. Steps start in the order of these calls.
+pub fn offload<T: Send + 'static>(
     engine: &Engine,
     step: impl FnOnce() -> Result<Pending<T>> + Send + 'static,
 ) -> Result<Pending<T>> {

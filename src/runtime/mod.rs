@@ -4,7 +4,7 @@ mod accesses;
 mod allocation;
 mod arg;
 mod audit;
-mod blocking;
+pub(crate) mod blocking;
 mod builder;
 mod completion;
 mod copy;

@@ -10,7 +10,7 @@ use std::io::{self, BufRead, Write};
 use std::ops::Range;
 
 pub(super) use archive::Index;
-pub(super) use source::Source;
+pub(super) use source::{Source, check_limit};
 
 use super::Codec;
 use crate::Error;

@@ -55,15 +55,11 @@ impl<R: BufRead + ?Sized> Source<R> {
     /// Takes a header's word that this many more bytes will be made.
     pub fn declare(&mut self, plain_bytes: u64) -> Result<()> {
         self.declared = self.declared.saturating_add(plain_bytes);
-        self.check_limit(self.declared)
+        check_limit(self.declared, self.limit)
     }
+}
 
-    pub fn check_limit(&self, plain_bytes: u64) -> Result<()> {
-        require!(
-            plain_bytes <= self.limit,
-            "the data holds {plain_bytes} bytes or more, past the limit of {}",
-            self.limit
-        );
-        Ok(())
-    }
+pub fn check_limit(plain_bytes: u64, limit: u64) -> Result<()> {
+    require!(plain_bytes <= limit, "the data holds {plain_bytes} bytes or more, past the limit of {limit}");
+    Ok(())
 }

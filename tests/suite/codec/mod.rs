@@ -42,3 +42,8 @@ fn decode(engine: &Engine, stored: &[u8]) -> io::Result<Vec<u8>> {
 fn inner<T>(result: io::Result<T>) -> warpline::Result<T> {
     result.map_err(|error| error.downcast().expect("an error of the engine's"))
 }
+
+/// The tiles in a stream's batch.
+fn batch_tiles(engine: &Engine) -> usize {
+    (4 * engine.info().capabilities.multiprocessors).clamp(16, 512)
+}

@@ -5,9 +5,10 @@ use std::io::{self, Read, Write};
 use fastrand::Rng;
 use lz4::liblz4::BlockChecksum;
 use lz4::{BlockMode, BlockSize, ContentChecksum, EncoderBuilder};
+use warpline::BufferLocation;
 use warpline::codec::{Codec, Decoder, Encoder, Format, TILE_BYTES};
 
-use super::{FORMATS, data, decode, encode, inner, reference};
+use super::{FORMATS, batch_tiles, data, decode, encode, inner, reference};
 use crate::support::{Outcome, Target, assert_fails, cases};
 
 cases![
@@ -18,6 +19,8 @@ cases![
     noise_is_stored_raw,
     limits_are_kept,
     a_cancelled_or_failed_stream_stays_failed,
+    a_late_fault_follows_only_sound_data,
+    a_dropped_stream_holds_no_memory,
 ];
 
 fn every_format_round_trips_and_others_read_it(target: &Target) -> Outcome {
@@ -48,7 +51,7 @@ impl Read for Trickle<'_> {
 fn long_streams_keep_their_order(target: &Target) -> Outcome {
     let (engine, rng) = (target.open()?, &mut Rng::with_seed(86));
     // Over four batches. Each tile is quick to code, and unlike the rest.
-    let tiles = 4 * (4 * engine.info().capabilities.multiprocessors).clamp(16, 512) + 3;
+    let tiles = 4 * batch_tiles(engine) + 3;
     let tile = |i| if i % 5 == 0 { data::noise(rng, TILE_BYTES - 9) } else { data::run(rng, TILE_BYTES) };
     let plain = (0..tiles).map(tile).collect::<Vec<_>>().concat();
     for format in [Format::Archive, Format::Lz4] {
@@ -167,5 +170,38 @@ fn a_cancelled_or_failed_stream_stays_failed(target: &Target) -> Outcome {
     let mut full = Encoder::new(engine, Format::Lz4, &mut small[..])?;
     assert!(full.write_all(&plain).and_then(|()| full.flush()).is_err());
     assert_eq!(full.finish().unwrap_err().kind(), io::ErrorKind::WriteZero);
+    Ok(())
+}
+
+fn a_late_fault_follows_only_sound_data(target: &Target) -> Outcome {
+    let (engine, rng) = (target.open()?, &mut Rng::with_seed(91));
+    let batch = batch_tiles(engine) * TILE_BYTES;
+    // Noise is stored raw, so the only fault is the first frame's checksum, with sound batches on both sides of it.
+    let plain = data::noise(rng, 2 * batch + 5);
+    let mut frame = EncoderBuilder::new().block_mode(BlockMode::Independent).build(Vec::new())?;
+    frame.write_all(&plain)?;
+    let sound = frame.finish().0;
+    let mut stored = sound.repeat(2);
+    stored[sound.len() - 1] ^= 1;
+
+    let (mut decoder, mut back) = (Decoder::new(engine, &stored[..], u64::MAX)?, Vec::new());
+    assert_fails!(inner(decoder.read_to_end(&mut back)), Corrupt, "frame 0 fails its checksum");
+    assert_fails!(inner(decoder.read(&mut [0; 10])), Corrupt, "frame 0 fails its checksum");
+    assert!(back == plain[..2 * batch]);
+    Ok(())
+}
+
+fn a_dropped_stream_holds_no_memory(target: &Target) -> Outcome {
+    let engine = &target.open_with(|options| options)?;
+    let in_use = || [BufferLocation::Device, BufferLocation::Host].map(|pool| engine.memory(pool).in_use);
+    let plain = vec![7; 2 * batch_tiles(engine) * TILE_BYTES];
+    let mut encoder = Encoder::new(engine, Format::Lz4, Vec::new())?;
+    encoder.write_all(&plain)?;
+    drop(encoder);
+    assert_eq!(in_use(), [0, 0]);
+
+    let stored = encode(engine, Format::Lz4, &plain)?;
+    Decoder::new(engine, &stored[..], u64::MAX)?.read_exact(&mut [0; 10])?;
+    assert_eq!(in_use(), [0, 0]);
     Ok(())
 }
