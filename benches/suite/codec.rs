@@ -1,7 +1,7 @@
 //! Compression: on the device, and from file to file.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Instant;
@@ -11,8 +11,11 @@ use warpline::{Result, Stream, Tensor};
 
 use crate::harness::{Amount, Suite, record};
 
+#[path = "../../src/bin/warpline/read_ahead.rs"]
+mod read_ahead;
 #[path = "../../src/bin/warpline/write_behind.rs"]
 mod write_behind;
+use read_ahead::copy_reading_ahead;
 use write_behind::write_behind;
 
 /// What a host thread takes at a time.
@@ -69,7 +72,7 @@ fn files(suite: &mut Suite, folder: &Path, len: usize) -> Result<()> {
     let compress: Convert = &|input, output| {
         write_behind(output, |output| {
             let mut encoder = Encoder::new(engine, Format::Lz4, output)?;
-            io::copy(&mut BufReader::with_capacity(1 << 20, input), &mut encoder)?;
+            copy_reading_ahead(input, &mut encoder)?;
             encoder.finish().map(drop)
         })
     };

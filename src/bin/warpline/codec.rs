@@ -1,6 +1,6 @@
 //! `warpline compress` and `warpline decompress`.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -12,9 +12,8 @@ use warpline::codec::{Decoder, Encoder, Format, Progress};
 use crate::files::{self, Files, Output};
 use crate::input;
 use crate::output::Outputs;
+use crate::read_ahead::copy_reading_ahead;
 use crate::write_behind::write_behind;
-
-const READ_BYTES: usize = 1 << 20;
 
 #[derive(Args)]
 pub struct Compress {
@@ -93,7 +92,7 @@ pub fn compress(engine: &Engine, arguments: &Compress, outputs: &mut Outputs) ->
         format.check_fits(len.unwrap_or(0))?;
         let mut encoder = Encoder::new(engine, format, output)?;
         let progress = encoder.progress();
-        pour(BufReader::with_capacity(READ_BYTES, input), &mut encoder)?;
+        copy_reading_ahead(input, &mut encoder)?;
         encoder.finish().map(|_| progress)
     })?;
     Ok(summary)
@@ -128,13 +127,15 @@ impl Paths {
         &self,
         verb: &str,
         outputs: &mut Outputs,
-        convert: impl FnOnce(&mut dyn Read, Option<u64>, &mut dyn Write) -> io::Result<Progress>,
+        convert: impl FnOnce(Box<dyn Read + Send>, Option<u64>, &mut dyn Write) -> io::Result<Progress>,
     ) -> Result<(Progress, String)> {
         let (input, len) = input::open(&self.input).with_context(|| format!("cannot read {}", self.input.display()))?;
         let template = if len.is_some() { "{wide_bar} {percent}% {bytes_per_sec}" } else { "{bytes} {bytes_per_sec}" };
-        let (mut input, start) = (crate::progress::bar(template, len)?.wrap_read(input), Instant::now());
-        let produce = |output: &mut dyn Write| convert(&mut input, len, output);
+        let (bar, start) = (crate::progress::bar(template, len)?, Instant::now());
+        let produce = |output: &mut dyn Write| convert(Box::new(bar.wrap_read(input)), len, output);
         let progress = outputs.write(&self.output, |file| write_behind(file, produce));
+        // The reading thread may still hold the bar.
+        bar.finish_and_clear();
         let progress =
             progress.with_context(|| format!("cannot {verb} {} to {}", self.input.display(), self.output.display()))?;
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use crate::files::is_standard;
 
 /// Also gives the length, unless the input is a pipe or a device.
-pub fn open(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
+pub fn open(path: &Path) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
     if is_standard(path) {
         return Ok((Box::new(io::stdin()), None));
     }

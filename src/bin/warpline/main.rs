@@ -17,6 +17,7 @@ mod output;
 mod peaks;
 mod progress;
 mod random_model;
+mod read_ahead;
 mod report;
 mod serve;
 mod table;

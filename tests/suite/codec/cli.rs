@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use warpline::codec::TILE_BYTES;
 
-use super::{data, reference};
+use super::{batch_tiles, data, reference};
 use crate::runtime::cli::Folder;
 use crate::support::{Outcome, Target, cases, finish, skip_unless, succeed};
 
@@ -16,6 +17,7 @@ cases![
     the_lz4_tool_agrees,
     a_failure_leaves_every_file_as_it_was,
     an_interruption_leaves_no_file,
+    a_failed_write_does_not_wait_for_a_silent_pipe,
     pipes_round_trip,
     pipes_cross_4_gib_in_bounded_memory,
 ];
@@ -113,6 +115,24 @@ fn an_interruption_leaves_no_file(target: &Target) -> Outcome {
     }
     drop(input);
     assert_eq!((child.wait()?.code(), fs::read_dir(folder.path())?.count()), (Some(130), 0));
+    Ok(())
+}
+
+fn a_failed_write_does_not_wait_for_a_silent_pipe(target: &Target) -> Outcome {
+    let (folder, batch) = (Folder::new(target)?, batch_tiles(target.open()?) * TILE_BYTES);
+    let mut child = folder.command("compress - -o -").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    drop(child.stdout.take());
+    // The child may end before it has taken all this. The pipe then stays open, and gives no more.
+    let mut input = child.stdin.take().unwrap();
+    let _ = input.write_all(&data::noise(&mut Rng::with_seed(92), batch).repeat(6));
+    let start = Instant::now();
+    while child.try_wait()?.is_none() && start.elapsed() < Duration::from_secs(120) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let has_ended = child.try_wait()?.is_some();
+    drop(input);
+    child.wait()?;
+    assert!(has_ended);
     Ok(())
 }
 
