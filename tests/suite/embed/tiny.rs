@@ -264,7 +264,7 @@ fn each_folder_gives_sparse_vectors_as_in_sentence_transformers(target: &Target)
     Ok(())
 }
 
-/// Folders that were saved by a model's own code, which transformers does not read.
+/// The same settings, as a model's remote code and different versions of transformers spell them.
 fn older_configurations_mean_the_same(target: &Target) -> Outcome {
     let reference = Reference::read()?;
     let vectors = |family: &str, config: Value| -> Outcome<_> {
@@ -285,6 +285,13 @@ fn older_configurations_mean_the_same(target: &Target) -> Outcome {
     let own =
         json!({"model_type": "new", "position_embedding_type": "rope", "rope_scaling": {"type": "ntk", "factor": 16}});
     assert_eq!(vectors("gte", own)?, vectors("gte", json!({"rope_scaling": {"type": "linear", "factor": 2}}))?);
+    // transformers 5 saves Gemma's rotary settings by layer type.
+    let by_type = json!({"rope_parameters": {
+        "full_attention": {"rope_type": "default", "rope_theta": 500},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50},
+    }});
+    let flat = json!({"rope_theta": 500, "rope_local_base_freq": 50});
+    assert_eq!(vectors("gemma3_text", by_type)?, vectors("gemma3_text", flat)?);
     Ok(())
 }
 

@@ -9,10 +9,13 @@ use crate::nn::{Heads, Mask, Pooling};
 use crate::ops::Activation;
 
 pub fn describe(config: &Config) -> Result<Description> {
-    with_head_size(config, None)
+    let llama = with_head_size(config, None)?;
+    let scopes = vec![scope(config, llama.layers.heads.size, None)?];
+    Ok(Description { layers: Layers { scopes, ..llama.layers }, ..llama })
 }
 
-/// `size` is the family's default, where that is not a share of the hidden size.
+/// Llama without its scopes, which the caller supplies: families state their masks and rotary positions differently.
+/// `size` is the family's default `head_dim`, where that is not `hidden_size / num_attention_heads`.
 pub fn with_head_size(config: &Config, size: Option<usize>) -> Result<Description> {
     let count = config.size("num_attention_heads")?;
     let size = config.size_if_any("head_dim")?.or(size).map_or_else(|| config.heads().map(|heads| heads.size), Ok)?;
@@ -34,7 +37,6 @@ pub fn with_head_size(config: &Config, size: Option<usize>) -> Result<Descriptio
         epsilon: config.number_or("rms_norm_eps", 1e-6)?,
         look_up: LookUp::of("embed_tokens"),
         layers: Layers {
-            scopes: vec![scope(config, size, None)?],
             gate: Gate::First,
             ..Layers::new("layers", config.size("num_hidden_layers")?, heads, halves, inner)
         },
