@@ -292,6 +292,9 @@ fn older_configurations_mean_the_same(target: &Target) -> Outcome {
     }});
     let flat = json!({"rope_theta": 500, "rope_local_base_freq": 50});
     assert_eq!(vectors("gemma3_text", by_type)?, vectors("gemma3_text", flat)?);
+    let implied = json!({"global_rope_theta": 50, "local_rope_theta": null, "sliding_window": 2});
+    let stated = json!({"global_rope_theta": 50, "local_rope_theta": 50, "local_attention": 4});
+    assert_eq!(vectors("modernbert", implied)?, vectors("modernbert", stated)?);
     Ok(())
 }
 

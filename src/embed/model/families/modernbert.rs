@@ -9,9 +9,15 @@ use crate::nn::{Mask, Pooling};
 use crate::ops::Activation;
 
 pub fn describe(config: &Config) -> Result<Description> {
-    let (heads, reach) = (config.heads()?, config.size_or("local_attention", 128)? / 2);
-    let global = config.rotary_of("full_attention", heads.size, ("global_rope_theta", 160_000.0), true)?;
-    let local = config.rotary_of("sliding_attention", heads.size, ("local_rope_theta", 10_000.0), true)?;
+    let heads = config.heads()?;
+    // `local_attention` is the window's whole width. `sliding_window` is half of that, and overrides it.
+    let reach = config.size_or("sliding_window", config.size_or("local_attention", 128)? / 2)?;
+    let global_base = ("global_rope_theta", 160_000.0);
+    // In transformers 4, a null here means the global base.
+    let shares_base = config.json.get("local_rope_theta").is_some_and(serde_json::Value::is_null);
+    let local_base = if shares_base { global_base } else { ("local_rope_theta", 10_000.0) };
+    let global = config.rotary_of("full_attention", heads.size, global_base, true)?;
+    let local = config.rotary_of("sliding_attention", heads.size, local_base, true)?;
     let period = config.size_or("global_attn_every_n_layers", 3)?;
     let halves = [
         Sublayer::pre_norm("attn_norm", &["attn.Wqkv"], "attn.Wo"),
