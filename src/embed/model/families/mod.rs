@@ -43,6 +43,9 @@ pub fn describe(config: &Config) -> Result<Description> {
         return config.refuse(format!("architecture {kind} (not {})", FAMILIES.map(|(name, _)| name).join(", ")));
     };
     config.only("quantization_config", serde_json::Value::Null)?;
+    if config.json["per_layer_config"].as_object().is_some_and(|layers| !layers.is_empty()) {
+        return config.refuse("per_layer_config");
+    }
     let description @ Description { hidden, numbering, .. } = describe(config)?;
     let Heads { queries, key_values, size } = description.layers.heads;
     if numbering.max_tokens == 0 || numbering.types > 256 || !queries.is_multiple_of(key_values) {

@@ -21,7 +21,8 @@ const KEYS: [(&str, &str); 7] = [
     ("rotary_emb_base", "rope_theta"),
 ];
 /// Its own code has these forms too.
-const SWITCHES: [&str; 5] = ["prenorm", "causal", "use_rms_norm", "parallel_block", "rotary_emb_interleaved"];
+const SWITCHES: [&str; 7] =
+    ["prenorm", "causal", "use_rms_norm", "parallel_block", "rotary_emb_interleaved", "rotary_head_dim", "norm_mlp"];
 
 pub fn describe(config: &Config) -> Result<Description> {
     SWITCHES.iter().try_for_each(|switch| config.only(switch, false))?;
