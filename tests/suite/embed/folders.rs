@@ -35,6 +35,7 @@ fn other_layouts_give_the_same_vectors(target: &Target) -> Outcome {
     }
     fs::write(inner.join("model.safetensors.index.json"), json!({"weight_map": index}).to_string())?;
     saved.edit("config.json", json!({"activation": "swish", "hidden_dim": 1}))?;
+    saved.edit("config.json", json!({"auto_map": {"AutoModel": "own.BertModel"}, "per_layer_config": {}}))?;
     for name in ["config.json", "tokenizer.json"] {
         fs::write(inner.join(name), format!("\u{feff}{}\r\n", fs::read_to_string(saved.path().join(name))?))?;
     }
@@ -68,6 +69,7 @@ fn what_is_not_supported_is_named(target: &Target) -> Outcome {
         ("config.json", json!({"model_type": "nomic_bert", "norm_mlp": true}), "norm_mlp"),
         ("config.json", json!({"model_type": "nomic_bert", "rotary_head_dim": true}), "rotary_head_dim"),
         ("config.json", json!({"per_layer_config": {"1": {"hidden_act": "relu"}}}), "per_layer_config"),
+        ("config.json", json!({"model_type": "qwen2", "auto_map": {"AutoModel": "own.Qwen2Model"}}), "own.Qwen2Model"),
         ("tokenizer_config.json", json!({"truncation_side": "middle"}), "middle"),
         ("sentence_bert_config.json", json!({"tokenizer_args": {"model_max_length": 9}}), "tokenizer_args"),
         ("sentence_roberta_config.json", json!({"modality_config": {"message": {}}}), "message"),

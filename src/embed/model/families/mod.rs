@@ -47,6 +47,7 @@ pub fn describe(config: &Config) -> Result<Description> {
         return config.refuse("per_layer_config");
     }
     let description @ Description { hidden, numbering, .. } = describe(config)?;
+    check_remote_code(config)?;
     let Heads { queries, key_values, size } = description.layers.heads;
     if numbering.max_tokens == 0 || numbering.types > 256 || !queries.is_multiple_of(key_values) {
         return Err(config.fault("its positions or types are out of range, or the key heads do not divide the heads"));
@@ -58,4 +59,21 @@ pub fn describe(config: &Config) -> Result<Description> {
         return config.refuse(format!("hidden_size {hidden} (not a multiple of 8)"));
     }
     Ok(description)
+}
+
+/// `auto_map` names Python of the model's own, which may differ from its `model_type` in ways that no setting shows.
+/// Stella's, for one, takes the causal mask off Qwen2.
+fn check_remote_code(config: &Config) -> Result<()> {
+    let mut classes = config.json["auto_map"].as_object().into_iter().flatten();
+    let Some((_, class)) = classes.find(|(key, _)| key.starts_with("AutoModel")) else { return Ok(()) };
+    match config.text("model_type")?.unwrap_or_default() {
+        // These families' descriptions follow their remote code.
+        "gte" | "new" | "nomic_bert" => Ok(()),
+        // The first release loaded such folders, so they still load.
+        kind @ ("bert" | "distilbert" | "mpnet" | "roberta" | "xlm-roberta") => {
+            tracing::warn!("the remote code {class} in auto_map is not run; the model runs as a standard {kind}");
+            Ok(())
+        }
+        kind => config.refuse(format!("the remote code {class} (remove auto_map to run a standard {kind})")),
+    }
 }
