@@ -1,6 +1,6 @@
 //! The files of a repository that a model is loaded from.
 
-use crate::embed::model::{CHAT_TEMPLATE, SENTENCE_ENCODER, module_folders};
+use crate::embed::model::{ADAPTER, CHAT_TEMPLATE, SENTENCE_ENCODER, module_folders};
 use crate::error::Result;
 use crate::nn::folder::Folder;
 use crate::nn::weights::shard_names;
@@ -46,6 +46,7 @@ pub fn walk(root: &Folder, mut visit: impl FnMut(&[String], Need) -> Result<()>)
         want(&encoder, &[CHAT_TEMPLATE], Need::Usual)?;
     }
     want(&encoder, &SENTENCE_ENCODER, sentence_setting)?;
+    want(&encoder, &[ADAPTER], Need::Rare)?;
     want(&encoder, &[CONFIG], Need::Essential)?;
     want(&encoder, &["tokenizer_config.json"], Need::Usual)?;
     want(&encoder, &["special_tokens_map.json"], Need::Rare)?;

@@ -26,6 +26,9 @@ use crate::nn::Weights;
 use crate::nn::folder::Folder;
 use config::Config;
 
+/// Marks a PEFT adapter, such as LoRA, which transformers applies on top of the folder's weights.
+pub const ADAPTER: &str = "adapter_config.json";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
     Embed,
@@ -48,6 +51,9 @@ impl Model {
         require!(options.pooling.is_none() || task == Task::Embed, "only an embedder's pooling can be chosen");
         let root = Folder::open(path)?;
         let (encoder, modules) = modules::read(&root)?;
+        if encoder.has(ADAPTER) {
+            return Err(encoder.unsupported(ADAPTER, "a PEFT adapter that is not merged into the weights"));
+        }
         let config = Config::read(&encoder)?;
         let description = families::describe(&config)?;
         if task == Task::Embed && !root.has(modules::FILE) && has_chat_template(&encoder)? {

@@ -70,6 +70,7 @@ fn what_is_not_supported_is_named(target: &Target) -> Outcome {
         ("config.json", json!({"model_type": "nomic_bert", "rotary_head_dim": true}), "rotary_head_dim"),
         ("config.json", json!({"per_layer_config": {"1": {"hidden_act": "relu"}}}), "per_layer_config"),
         ("config.json", json!({"model_type": "qwen2", "auto_map": {"AutoModel": "own.Qwen2Model"}}), "own.Qwen2Model"),
+        ("adapter_config.json", json!({"peft_type": "LORA"}), "PEFT adapter"),
         ("tokenizer_config.json", json!({"truncation_side": "middle"}), "middle"),
         ("sentence_bert_config.json", json!({"tokenizer_args": {"model_max_length": 9}}), "tokenizer_args"),
         ("sentence_roberta_config.json", json!({"modality_config": {"message": {}}}), "message"),

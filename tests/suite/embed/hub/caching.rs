@@ -86,6 +86,10 @@ fn only_the_files_that_are_read_are_fetched(_: &Target) -> Outcome {
         let fetched = Vec::from_iter(lines.map(|line| line.split_once('/').unwrap().1.replace("%20", " ")));
         assert_eq!(fetched, [before, vocabularies[best], after].concat());
     }
+    // Loading refuses an adapter, so it must be able to see one.
+    let user = sentence_model(&[READ.as_slice(), ["adapter_config.json"].as_slice()].concat())?;
+    user.fetch("main", &[])?;
+    assert!(user.snapshot().join("adapter_config.json").exists());
     Ok(())
 }
 
