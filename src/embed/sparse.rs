@@ -58,13 +58,18 @@ impl SparseEmbedder {
         self.0.width
     }
 
-    /// The vectors. While a call waits, each counts as a dense one against
+    /// A sparse vector for each input. If the folder sets `max_active_dims`, each keeps only that many weights, the
+    /// largest.
+    ///
+    /// While a call waits, each vector counts as a dense one against
     /// [`Options::queue_bytes`](super::Options::queue_bytes).
     pub fn embed(&self, input: Input) -> Pending<SparseVectors> {
-        self.0.call(None, input, Want::SparseRow).map(|Answer { sparse, inputs, times, .. }| SparseVectors {
-            vectors: sparse,
-            inputs,
-            times,
+        let max_active_dims = self.0.head.splade.as_ref().and_then(|splade| splade.max_active_dims);
+        self.0.call(None, input, Want::SparseRow).map(move |Answer { sparse: mut vectors, inputs, times, .. }| {
+            if let Some(count) = max_active_dims {
+                vectors.iter_mut().for_each(|vector| vector.keep_largest(count));
+            }
+            SparseVectors { vectors, inputs, times }
         })
     }
 }
@@ -74,5 +79,14 @@ impl SparseVector {
         let (indices, values) =
             (0..).zip(row).filter(|(_, weight)| **weight != 0.0).map(|(id, weight)| (id, *weight)).unzip();
         Self { indices, values }
+    }
+
+    fn keep_largest(&mut self, count: usize) {
+        let mut entries: Vec<(u32, f32)> = self.indices.iter().copied().zip(self.values.iter().copied()).collect();
+        entries.sort_by(|a, b| b.1.total_cmp(&a.1));
+        entries.truncate(count);
+        entries.sort_by_key(|&(id, _)| id);
+        let (indices, values) = entries.into_iter().unzip();
+        *self = Self { indices, values };
     }
 }

@@ -37,6 +37,8 @@ pub struct Splade {
     pub head: MaskedLm,
     /// Whether `ln(1 + x)` is applied a second time.
     pub saturates_twice: bool,
+    /// A vector keeps only this many of its largest weights.
+    pub max_active_dims: Option<usize>,
 }
 
 /// A stage with no folder has its weights with the encoder's.
@@ -168,7 +170,12 @@ impl Head {
             [only] => only.splade_pooling(root)?,
             [_, further, ..] => return Err(further.refusal(root)),
         };
-        Ok(Self { splade: Some(Splade { head, saturates_twice }), poolings: vec![pooling], ..Self::default() })
+        let max_active_dims = root.json_or_default::<ModelConfig>(SENTENCE_MODEL)?.max_active_dims;
+        if max_active_dims == Some(0) {
+            return Err(root.fault(SENTENCE_MODEL, "max_active_dims is zero"));
+        }
+        let splade = Some(Splade { head, saturates_twice, max_active_dims });
+        Ok(Self { splade, poolings: vec![pooling], ..Self::default() })
     }
 
     pub fn is_yes_no(&self) -> bool {

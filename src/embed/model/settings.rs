@@ -77,6 +77,7 @@ pub struct ModelConfig {
     prompts: Option<BTreeMap<String, Option<String>>>,
     default_prompt_name: Option<String>,
     pub truncate_dim: Option<usize>,
+    pub max_active_dims: Option<usize>,
     pub activation_fn: Option<String>,
 }
 

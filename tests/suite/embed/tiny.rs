@@ -19,6 +19,7 @@ cases![
     each_folder_reranks_as_in_sentence_transformers,
     each_folder_classifies_as_in_transformers,
     each_folder_gives_sparse_vectors_as_in_sentence_transformers,
+    max_active_dims_keeps_the_largest_weights,
     older_configurations_mean_the_same,
     any_value_of_a_setting_runs_or_is_an_error,
     a_yes_no_reranker_follows_its_own_modules,
@@ -261,6 +262,21 @@ fn each_folder_gives_sparse_vectors_as_in_sentence_transformers(target: &Target)
             assert!(relative_error(&dense, wanted) < EXACT, "{name}");
         }
     }
+    Ok(())
+}
+
+fn max_active_dims_keeps_the_largest_weights(target: &Target) -> Outcome {
+    let reference = Reference::read()?;
+    let entries = |settings: Value| -> Outcome<Vec<(u32, f32)>> {
+        let case = reference.sparse["bert"].with(json!({"config_sentence_transformers.json": settings}));
+        let splade = SparseEmbedder::load(target.open()?, reference.lay_out(&case)?, options(DType::F32))?;
+        let vector = splade.embed(Input::texts(&reference.texts[..1])).wait()?.vectors.remove(0);
+        Ok(vector.indices.into_iter().zip(vector.values).collect())
+    };
+    let (whole, kept) = (entries(json!({}))?, entries(json!({"max_active_dims": 3}))?);
+    let rank = |weight: f32| whole.iter().filter(|other| other.1 > weight).count();
+    assert!(whole.len() > 3 && kept.len() == 3 && kept.is_sorted(), "{kept:?}");
+    assert!(kept.iter().all(|entry| whole.contains(entry) && rank(entry.1) < 3), "{kept:?}");
     Ok(())
 }
 
