@@ -10,14 +10,21 @@ use warpline::embed::Download;
 use crate::progress::bar;
 
 /// The files of a model's folder that decide its vectors, besides any shards of its weights.
-pub const MODEL_FILES: [&str; 8] = [
+pub const MODEL_FILES: [&str; 15] = [
+    "added_tokens.json",
     "config.json",
     "config_sentence_transformers.json",
+    "merges.txt",
     "model.safetensors",
     "modules.json",
     "sentence_bert_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_roberta_config.json",
+    "sentence_xlm-roberta_config.json",
+    "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer_config.json",
+    "vocab.json",
     "vocab.txt",
 ];
 

@@ -314,6 +314,9 @@ fn a_killed_job_goes_on_and_mixes_nothing(target: &Target) -> Outcome {
     fs4::FileExt::lock(&lock)?;
     place.assert_refused("in -o out", "another job");
     drop(lock);
+    place.folder.save("model/added_tokens.json", b"{}")?;
+    place.assert_refused("in -o out", "must not be mixed");
+    fs::remove_file(root.join("model/added_tokens.json"))?;
     place.saved.change("LayerNorm.bias", |_, value| value + 0.5)?;
     place.saved.model.save(&root.join("model"))?;
     place.assert_refused("in -o out", "must not be mixed");
