@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int32Type, Int64Type};
-use arrow_array::{ArrayRef, BinaryArray, DictionaryArray, Int64Array, RecordBatch, StringArray, StringViewArray};
+use arrow_array::{
+    ArrayRef, BinaryArray, BinaryViewArray, DictionaryArray, Int64Array, RecordBatch, StringArray, StringViewArray,
+};
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -112,11 +114,12 @@ fn parquet_keeps_its_columns_and_its_nulls(target: &Target) -> Outcome {
     let place = Place::new(target)?;
     let texts = random_texts(1, 5000, if target.open()?.info().software { 60 } else { 2 });
     let cells = || texts.iter().map(Option::as_deref);
-    let kinds: [(ArrayRef, _); 4] = [
+    let kinds: [(ArrayRef, _); 5] = [
         (Arc::new(StringArray::from_iter(cells())), Compression::SNAPPY),
         (Arc::new(StringViewArray::from_iter(cells())), Compression::ZSTD(Default::default())),
         (Arc::new(DictionaryArray::<Int32Type>::from_iter(cells())), Compression::GZIP(Default::default())),
         (Arc::new(BinaryArray::from_iter(cells())), Compression::LZ4_RAW),
+        (Arc::new(BinaryViewArray::from_iter(cells().map(|cell| cell.map(str::as_bytes)))), Compression::UNCOMPRESSED),
     ];
     let ids: ArrayRef = Arc::new(Int64Array::from_iter((0..5000).map(|i| (i % 7 > 0).then_some(i64::MAX - i))));
     for (column, compression) in kinds {

@@ -245,7 +245,8 @@ fn is_text(kind: &DataType) -> bool {
     match kind {
         DataType::Dictionary(_, values) => is_text(values),
         // Some writers of Parquet do not mark their strings as such.
-        _ => kind.is_string() || matches!(kind, DataType::Null | DataType::Binary | DataType::LargeBinary),
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => true,
+        _ => kind.is_string() || kind.is_null(),
     }
 }
 
