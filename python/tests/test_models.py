@@ -128,7 +128,11 @@ def test_pairs_get_the_cross_encoders_scores(reference):
 
 def test_a_table_gains_a_column(known, assert_known):
     step, table = warpline.EmbedColumn(column="body"), pa.table({"body": [None, *known]})
-    assert_known([None, *known], step(table)["embedding"].to_pylist())
+    vectors = step(table)["embedding"]
+    assert_known([None, *known], vectors.to_pylist())
+    # Older pyarrow cannot write Parquet from a null that spans values.
+    assert vectors.chunk(0).offsets[:3].to_pylist() == [0, 0, 384]
+    assert step(table[:0])["embedding"].type == pa.list_(pa.float32())
     with pytest.raises(ValueError, match="only \\['text'\\]"):
         step(pa.table({"text": ["a"]}))
     with pytest.raises(TypeError, match="batch_format"):

@@ -40,5 +40,14 @@ def arrow_vectors(vectors: NDArray[np.float32], texts: pa.Array) -> pa.FixedSize
     return pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), vectors.shape[1], mask=mask)
 
 
+def variable_lists(vectors: pa.FixedSizeListArray) -> pa.ListArray:
+    """As `list<float>`, with no values under a null. A cast keeps some, which pyarrow 21 cannot write to Parquet."""
+    import pyarrow as pa
+
+    nulls = null_rows(vectors)
+    offsets = np.concatenate([[0], np.cumsum(~nulls)]) * vectors.type.list_size
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), vectors.flatten(), mask=pa.array(nulls))
+
+
 def null_rows(column: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(column.is_null().to_numpy(zero_copy_only=False), bool)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .arrow import variable_lists
 from .models import DEFAULT_MODEL, DType, Embedder, EncodeOptions
 
 if TYPE_CHECKING:
@@ -39,4 +40,4 @@ class EmbedColumn:
             raise ValueError(f"there is already a column {self._output_column!r}; give another output_column")
         vectors = self._embedder.encode(batch[self._column], **self._options)
         # Many readers of Parquet refuse a null in a column of fixed-size lists.
-        return batch.append_column(self._output_column, vectors.cast(pa.list_(pa.float32())))
+        return batch.append_column(self._output_column, variable_lists(vectors))
