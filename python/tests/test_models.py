@@ -49,6 +49,11 @@ def test_arrow_gives_arrow_with_its_nulls(embedder, known, assert_known, kind):
         embedder.encode(column[1:], convert_to_numpy=True)
 
 
+def test_a_null_among_a_dictionarys_values_stays_null(embedder):
+    column = pa.DictionaryArray.from_arrays(pa.array([0, 1, None], pa.int8()), pa.array(["a", None]))
+    assert embedder.encode(column).is_null().to_pylist() == [False, True, True]
+
+
 def test_threads_share_a_model_and_rows_stay_in_order(embedder, known, assert_known):
     shortest = sorted(known, key=len)[:2]
     count = 5 * embedder._facts.call_inputs + 3

@@ -50,4 +50,12 @@ def variable_lists(vectors: pa.FixedSizeListArray) -> pa.ListArray:
 
 
 def null_rows(column: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(column.is_null().to_numpy(zero_copy_only=False), bool)
+    import pyarrow as pa
+
+    nulls = column.is_null()
+    if pa.types.is_dictionary(column.type):
+        # A null may be one of the dictionary's values, which `is_null` misses in pyarrow 21.
+        chunks = getattr(column, "chunks", [column])
+        nulls = pa.chunked_array([it.dictionary.is_null().take(it.indices) for it in chunks], pa.bool_())
+        nulls = nulls.fill_null(True)
+    return np.asarray(nulls.to_numpy(zero_copy_only=False), bool)
