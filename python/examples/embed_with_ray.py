@@ -9,7 +9,7 @@ import warpline
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="a file, a folder or a URL that every node can read")
-    parser.add_argument("destination", help="an empty folder or a URL that every node can write")
+    parser.add_argument("destination", help="a folder or a URL that does not exist yet, and that every node can write")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--revision", help="a commit keeps every worker on the same weights")
     parser.add_argument("--column", default="text")
