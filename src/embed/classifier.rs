@@ -21,6 +21,7 @@ use crate::runtime::Pending;
 /// # Ok::<(), warpline::Error>(())
 /// ```
 #[derive(Clone)]
+#[doc(alias = "AutoModelForSequenceClassification")]
 pub struct Classifier(Arc<Service>);
 
 /// The answer of [`Classifier::predict`].
@@ -44,11 +45,15 @@ shared_methods! {
 
 impl Classifier {
     /// The labels' names, in the order of a row.
+    #[doc(alias = "id2label")]
     pub fn labels(&self) -> &[String] {
         &self.0.head.labels
     }
 
     /// How well each label fits each text, or each of [`Input::pairs`].
+    ///
+    /// # Errors
+    /// Those of [`Embedder::embed`](super::Embedder::embed).
     pub fn predict(&self, input: Input) -> Pending<Predictions> {
         let (labels, are_exclusive) = (self.0.width, self.0.head.are_labels_exclusive);
         self.0.call(None, input, Want::Row).map(move |Answer { values: logits, inputs, times, .. }| {

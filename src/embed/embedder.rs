@@ -15,6 +15,7 @@ use crate::runtime::{Element, Pending, Tensor};
 /// A call returns at once. Dropping its [`Pending`] drops what has not reached the device, and
 /// dropping the last clone waits for the calls that are still wanted.
 #[derive(Clone)]
+#[doc(alias = "SentenceTransformer")]
 pub struct Embedder(Arc<Service>);
 
 /// The answer of [`Embedder::embed`].
@@ -52,16 +53,18 @@ shared_methods! {
 
 impl Embedder {
     /// The length of a vector.
+    #[doc(alias = "get_embedding_dimension", alias = "get_sentence_embedding_dimension")]
     pub fn dimension(&self) -> usize {
         self.0.width
     }
 
     /// The most tokens that the model reads of one text, special ones included.
+    #[doc(alias = "max_seq_length")]
     pub fn max_tokens(&self) -> usize {
         self.0.tokenizer().max_tokens()
     }
 
-    /// How the tokens' vectors become one. The results of several ways are joined end to end.
+    /// The pooling modes that turn the tokens' vectors into one. The results of several modes are concatenated.
     pub fn poolings(&self) -> &[Pooling] {
         &self.0.head.poolings
     }
@@ -71,7 +74,14 @@ impl Embedder {
         self.0.tokenizer().ids(text)
     }
 
-    /// The vectors, on the host.
+    /// A vector for each input, on the host.
+    ///
+    /// # Errors
+    /// - [`Error::InvalidInput`] for an unknown prompt or token id, a long input that may not be cut, or a call that
+    ///   needs over half of [`Options::queue_bytes`](super::Options::queue_bytes).
+    /// - [`Error::Overloaded`] if the model's queue is full. The call can be made again later.
+    /// - [`Error::Unsupported`] if the activations overflow the model's type.
+    #[doc(alias = "encode")]
     pub fn embed(&self, input: Input) -> Pending<Vectors> {
         let vectors =
             |Answer { values, inputs, times, .. }| Vectors { values, tokens: usage::total(&inputs), inputs, times };
@@ -79,6 +89,10 @@ impl Embedder {
     }
 
     /// The vectors as the rows of a tensor of floats on the first engine, which [`nearest`](crate::ops::nearest) takes.
+    ///
+    /// # Errors
+    /// Those of [`embed`](Self::embed), and [`Error::InvalidInput`] if `T` is not a float.
+    #[doc(alias = "convert_to_tensor")]
     pub fn embed_tensor<T: Element>(&self, input: Input) -> Pending<Tensor<T>> {
         let answer = self.0.call(None, input, Want::TensorRow(T::DTYPE));
         answer.then(|answer| answer.tensor.map(Tensor::cast).ok_or(Error::Cancelled))
@@ -89,6 +103,9 @@ impl Embedder {
     ///
     /// Until a text is tokenised, each of its bytes counts as a token against
     /// [`Options::queue_bytes`](super::Options::queue_bytes).
+    ///
+    /// # Errors
+    /// Those of [`embed`](Self::embed).
     #[doc(alias = "embed_all", alias = "token_embeddings", alias = "last_hidden_state")]
     pub fn embed_tokens(&self, input: Input) -> Pending<TokenVectors> {
         let dimension = self.0.token_width;

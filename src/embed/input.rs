@@ -17,9 +17,9 @@ pub struct Input {
 #[non_exhaustive]
 #[doc(alias = "truncation_side", alias = "truncation_direction")]
 pub enum Keep {
-    /// It is cut on the right.
+    /// Keeps the start: the input is truncated on the right.
     Start,
-    /// It is cut on the left, which takes any prompt first.
+    /// Keeps the end: the input is truncated on the left, so any prompt is the first to go.
     End,
 }
 

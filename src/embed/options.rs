@@ -55,7 +55,9 @@ impl Options {
         Self { max_tokens: tokens, ..self }
     }
 
-    /// Pools an [`Embedder`](super::Embedder)'s tokens in this way, in place of the way that its folder names.
+    /// The pooling mode of an [`Embedder`](super::Embedder), in place of the one that its folder names. The other
+    /// models refuse it.
+    #[doc(alias = "pooling_mode")]
     pub fn pooling(self, pooling: Pooling) -> Self {
         Self { pooling: Some(pooling), ..self }
     }

@@ -23,6 +23,7 @@ use crate::runtime::Pending;
 /// # Ok::<(), warpline::Error>(())
 /// ```
 #[derive(Clone)]
+#[doc(alias = "CrossEncoder")]
 pub struct Reranker(Arc<Service>);
 
 /// The answer of [`Reranker::score`].
@@ -50,6 +51,11 @@ impl Reranker {
     /// query. Of a pair that is too long, the longer part is cut first.
     ///
     /// Qwen3-Reranker takes a prompt as its instruction, and the end of the passage is cut first.
+    ///
+    /// # Errors
+    /// Those of [`Embedder::embed`](super::Embedder::embed), and [`InvalidInput`](crate::Error::InvalidInput) if the
+    /// passages are pairs or token ids.
+    #[doc(alias = "predict", alias = "rank", alias = "rerank")]
     pub fn score(&self, query: &str, passages: Input) -> Pending<Scores> {
         let scores =
             |Answer { values, inputs, times, .. }| Scores { values, tokens: usage::total(&inputs), inputs, times };

@@ -1,10 +1,18 @@
 //! The methods that every kind of model has.
 
-/// Implements them for a wrapper of an `Arc<Service>`.
+/// Implements `load` and the accessors for a wrapper of an `Arc<Service>`.
 macro_rules! shared_methods {
     ($model:ident, $task:expr, $(#[$load:meta])*) => {
         impl $model {
             $(#[$load])*
+            ///
+            /// # Errors
+            /// - [`Unsupported`](crate::Error::Unsupported), by name, for an architecture, a setting or a type that is
+            ///   not implemented. `docs/models.md` lists those that are.
+            /// - [`Io`](crate::Error::Io) for a missing file, and [`Corrupt`](crate::Error::Corrupt) for a damaged one.
+            /// - [`InvalidInput`](crate::Error::InvalidInput) if the path is no folder, or an option does not apply.
+            /// - [`OutOfMemory`](crate::Error::OutOfMemory) if the model does not fit the device.
+            #[doc(alias = "from_pretrained")]
             pub fn load(
                 engine: &$crate::Engine,
                 folder: impl AsRef<std::path::Path>,
@@ -15,6 +23,9 @@ macro_rules! shared_methods {
 
             /// As [`load`](Self::load), with a copy of the model on each engine. They take their batches from one
             /// queue, as each is ready, and share the threads that tokenise.
+            ///
+            /// # Errors
+            /// Those of [`load`](Self::load), and [`InvalidInput`](crate::Error::InvalidInput) for an empty list.
             pub fn load_on(
                 engines: &[$crate::Engine],
                 folder: impl AsRef<std::path::Path>,
@@ -38,7 +49,7 @@ macro_rules! shared_methods {
                 self.0.batch_tokens()
             }
 
-            /// What waits now, and what has run.
+            /// The calls that are waiting now, and totals of the batches that have run.
             pub fn stats(&self) -> $crate::embed::Stats {
                 self.0.stats()
             }

@@ -63,6 +63,10 @@ impl SparseEmbedder {
     ///
     /// While a call waits, each vector counts as a dense one against
     /// [`Options::queue_bytes`](super::Options::queue_bytes).
+    ///
+    /// # Errors
+    /// Those of [`Embedder::embed`](super::Embedder::embed).
+    #[doc(alias = "encode")]
     pub fn embed(&self, input: Input) -> Pending<SparseVectors> {
         let max_active_dims = self.0.head.splade.as_ref().and_then(|splade| splade.max_active_dims);
         self.0.call(None, input, Want::SparseRow).map(move |Answer { sparse: mut vectors, inputs, times, .. }| {

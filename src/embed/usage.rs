@@ -13,11 +13,11 @@ pub struct Usage {
     pub was_cut: bool,
 }
 
-/// Where a call's time went. Its inputs pass through these stages in parts, and this follows the part that ended last.
+/// Where a call's time went. A large call is split across batches, and these are the times of the part that ended last.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Times {
-    /// From the call until the part had its tokens.
+    /// From the call until that part was tokenised.
     pub tokenizing: Duration,
     /// From then until its batch began.
     pub waiting: Duration,

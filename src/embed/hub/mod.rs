@@ -30,6 +30,7 @@ type Progress<'a> = Box<dyn FnMut(&str, u64, Option<u64>) + Send + 'a>;
 /// `HF_HOME`, `HF_ENDPOINT`, `HF_TOKEN` and `HF_HUB_OFFLINE`, and the proxy variables. It trusts the system's
 /// certificates.
 #[must_use]
+#[doc(alias = "snapshot_download")]
 pub struct Download<'a> {
     id: String,
     revision: String,
@@ -44,7 +45,7 @@ enum Cached {
         folder: PathBuf,
         lacks: String,
     },
-    /// It is settled if the hub could add nothing to it.
+    /// `is_settled` means that the hub has no further file that loading would read.
     Usable {
         folder: PathBuf,
         is_settled: bool,
@@ -67,7 +68,7 @@ impl<'a> Download<'a> {
         Self { progress: Box::new(report), ..self }
     }
 
-    /// Blocks, and gives the folder. If the hub refuses, fails or is silent, a cached copy serves.
+    /// Blocks, and gives the folder. If the hub refuses, fails or is silent, a cached copy is used.
     ///
     /// # Errors
     ///

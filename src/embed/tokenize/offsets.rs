@@ -8,14 +8,14 @@ use super::library::guarded;
 use super::{Keep, MAX_READ_BYTES, Tokenizer};
 use crate::error::{Error, Result, require};
 
-/// The library takes about a hundred times a text's memory.
+/// The `tokenizers` library takes about a hundred times a text's memory.
 const MAX_ENCODED_BYTES: usize = 4 << 20;
 
 /// One token of [`Tokenizer::encode`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Token {
-    /// Its row in the model's table.
+    /// The token's id, which is its row among the model's word embeddings.
     pub id: u32,
     /// The whole characters of the text that it came from, in bytes. Tokens that share a character overlap. `None`
     /// for the special tokens that go around a text.
@@ -24,7 +24,7 @@ pub struct Token {
 }
 
 impl Tokenizer {
-    /// Every token of a text, however long the model's limit is, inside the special tokens that the model expects.
+    /// Every token of a text, with no truncation, inside the special tokens that the model expects.
     ///
     /// # Errors
     /// [`Error::InvalidInput`] for over 4 MiB. [`chunks`](Self::chunks) takes a text of any length.
@@ -78,7 +78,7 @@ impl Tokenizer {
         let (mut chunks, mut start) = (Vec::<Range<usize>>::new(), 0);
         while start < text.len() && chunks.last().is_none_or(|last| last.end < text.len()) {
             let [len, step] = self.first_chunk(&text[start..], room, overlap)?;
-            // One that adds nothing to the last is only a step toward the next.
+            // A chunk that ends within the previous one is left out, and only moves `start` on.
             if chunks.last().is_none_or(|last| last.end < start + len) {
                 chunks.push(start..start + len);
             }
@@ -87,7 +87,7 @@ impl Tokenizer {
         Ok(chunks)
     }
 
-    /// The bytes of the first chunk, and those before the second starts.
+    /// The first chunk's length, and the offset at which the second starts, in bytes.
     fn first_chunk(&self, text: &str, room: usize, overlap: usize) -> Result<[usize; 2]> {
         let mut bytes = room.saturating_mul(6).clamp(16, MAX_READ_BYTES);
         let encoding = loop {
