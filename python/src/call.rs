@@ -7,7 +7,7 @@ use warpline::Pending;
 use crate::errors::exception;
 use crate::interrupt;
 
-/// Its parts, each with the number of its first input. Dropping it drops what has not reached the device.
+/// A call's parts, each with the number of its first input. Dropping the call drops what has not reached the device.
 #[pyclass]
 #[derive(Default)]
 pub struct Call(Vec<(usize, Pending<Vec<f32>>)>);

@@ -35,7 +35,7 @@ pub fn run_aside<T: Send + 'static>(py: Python<'_>, work: impl FnOnce() -> T + S
     Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }
 
-/// Tries again whenever this thread is unparked.
+/// Repeats `attempt`, without the GIL, whenever this thread is unparked, and checks for signals in between.
 fn until<T: Send>(py: Python<'_>, mut attempt: impl FnMut() -> Option<T> + Send) -> PyResult<T> {
     loop {
         py.check_signals()?;

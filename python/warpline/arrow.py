@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# The rows that are Python's strings at one time.
+# The rows that are converted to Python strings at a time.
 STEP = 1024
 
 
@@ -32,7 +32,7 @@ def arrow_texts(column: pa.Array, allows_nulls: bool) -> Iterator[object]:
 
 
 def arrow_vectors(vectors: NDArray[np.float32], texts: pa.Array) -> pa.FixedSizeListArray:
-    """They share the memory of `vectors`."""
+    """Fixed-size lists that share the memory of `vectors`, with a null for each null text."""
     import pyarrow as pa
 
     nulls = null_rows(texts)

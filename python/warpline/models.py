@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-# This many keep the device and the tokenisers busy.
+# This many calls keep the device and the tokenisers busy.
 CALLS_IN_FLIGHT = 4
 
 Floats = NDArray[np.float32]

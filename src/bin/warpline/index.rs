@@ -16,7 +16,7 @@ use crate::{input, npy};
 /// The most queries, and the most of their elements and results, in one search.
 const MAX_QUERIES: usize = 1 << 14;
 const MAX_NUMBERS: usize = 1 << 23;
-/// As FAISS has it.
+/// Fills the row of a query that finds too few, as in FAISS.
 const NO_ID: i64 = -1;
 
 #[derive(clap::Subcommand)]

@@ -11,7 +11,7 @@ use crate::array::{Array, Number, with_type};
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// The most that version 1 of the format can hold. An array of plain numbers needs under 2,000.
 const MAX_HEADER_BYTES: u64 = 65_535;
-/// Such an array's header has two: the dictionary's, and the shape's.
+/// A plain array's header opens two brackets: the dictionary's, and the shape's.
 const MAX_BRACKETS: usize = 4;
 
 /// Types that the engine lacks are widened to one that it has, with a note.

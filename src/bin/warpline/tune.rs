@@ -1,4 +1,4 @@
-//! `warpline tune`.
+//! `warpline tune`: runs the autotuner, and writes its table.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -21,7 +21,7 @@ const UNKNOWN_LENGTHS: [RangeInclusive<u64>; 4] =
     [0..=0, 0x7ffe_0000..=0x8000_0000, 0xffff_0000..=0xffff_ffff, i64::MAX as u64..=u64::MAX];
 
 pub struct Recording {
-    /// At full scale, 1.
+    /// Scaled so that full scale is 1.
     pub samples: Vec<f32>,
     pub rate: u32,
 }

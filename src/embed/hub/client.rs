@@ -40,7 +40,7 @@ pub struct Metadata {
 /// A file's bytes from `start` on.
 pub struct Part<R> {
     pub start: u64,
-    /// Of the whole file.
+    /// The size of the whole file.
     pub size: Option<u64>,
     pub body: R,
 }

@@ -28,7 +28,7 @@ impl Transfer<'_> {
             }
         };
         let Some(hash) = hash else {
-            // Nothing could vouch for what was left.
+            // With no hash, the bytes of an earlier attempt could not be checked.
             file.set_len(0).map_err(Failure::Disk)?;
             return self.receive_all(file, &mut size);
         };

@@ -14,7 +14,7 @@ pub const FILE: &str = "config.json";
 /// Far past any model, and small enough that no product of two sizes overflows.
 const MAX_SIZE: u64 = 1 << TYPE_SHIFT;
 
-/// A null counts as missing, unless a method says otherwise.
+/// A model's `config.json`. A null counts as missing, unless a method says otherwise.
 #[derive(Clone)]
 pub struct Config {
     folder: Folder,
@@ -121,7 +121,7 @@ impl Config {
         }
     }
 
-    /// Heads that share out the hidden size, with a key and a value for each.
+    /// Plain multi-head attention: `head_dim = hidden_size / num_attention_heads`, with a key head for each query head.
     pub fn heads(&self) -> Result<Heads> {
         let (hidden, count) = (self.size("hidden_size")?, self.size("num_attention_heads")?);
         if !hidden.is_multiple_of(count) {
@@ -146,7 +146,7 @@ impl Config {
         types[..count].iter().map(scope).collect()
     }
 
-    /// Whether it was saved by a class whose name ends so.
+    /// Whether the transformers class that saved the model, the first of `architectures`, has a name with this ending.
     pub fn was_saved_as(&self, ending: &str) -> bool {
         self.json["architectures"][0].as_str().is_some_and(|name| name.ends_with(ending))
     }

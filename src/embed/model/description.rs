@@ -11,7 +11,7 @@ use crate::ops::matmul::gate;
 pub type Name = &'static str;
 
 pub struct Description {
-    /// What a model with a head puts before its other weights' names.
+    /// What a checkpoint with a head puts before the encoder's names: transformers' `base_model_prefix`.
     pub prefixes: &'static [&'static str],
     pub tokenizer: TokenizerClass,
     /// The half type that holds its activations.
@@ -32,9 +32,9 @@ pub struct Description {
 /// The class of transformers that reads its texts.
 #[derive(Clone, Copy)]
 pub enum TokenizerClass {
-    /// Unless the folder names another.
+    /// This class, unless the folder names another.
     Usually(&'static str),
-    /// Whatever the folder says.
+    /// This class, whatever the folder names.
     Always(&'static str),
 }
 
@@ -42,15 +42,15 @@ pub enum TokenizerClass {
 pub enum NormKind {
     Layer,
     Rms,
-    /// An RMS norm whose stored scales are one less than those that it applies.
+    /// Gemma's RMS norm, which scales by `1 + weight`.
     RmsFromZero,
 }
 
-/// A token's first vector is `norm(scale * word + position + type)`.
+/// The embedding layer. A token's first vector is `norm(scale * word + position + type)`.
 pub struct LookUp {
     pub words: Name,
     pub scale: f32,
-    /// With its number of rows.
+    /// The table of learned positions, and its number of rows.
     pub positions: Option<(Name, usize)>,
     pub types: Option<Name>,
     pub norm: Option<Name>,
@@ -61,11 +61,11 @@ pub struct Layers {
     pub stack: Name,
     pub attention: Sublayer,
     pub heads: Heads,
-    /// Of attention's scores.
+    /// The softmax scale, which multiplies attention's scores.
     pub scale: f32,
-    /// RMS norms of each query head and each key head, ahead of their rotary positions.
+    /// QK-norm: RMS norms of each query head and each key head, ahead of their rotary positions.
     pub head_norms: Option<[Name; 2]>,
-    /// MPNet's table of biases by distance, which all layers share.
+    /// MPNet's relative position bias, which all layers share.
     pub distance_bias: Option<Name>,
     /// The kinds of attention that its layers have.
     pub scopes: Vec<Scope>,
@@ -80,19 +80,22 @@ pub struct Layers {
 /// Half of a layer: `after(x + branch(closing(f(opening(before(x))))))`, where `f` is attention or an activation.
 pub struct Sublayer {
     pub before: Option<Name>,
-    /// Products whose outputs are joined, or one that has them all.
+    /// The input projections, such as `q_proj`, `k_proj` and `v_proj`, or one fused projection that holds them all.
     pub opening: &'static [Name],
+    /// The output projection, such as `o_proj` or `down_proj`.
     pub closing: Name,
     pub branch: Option<Name>,
     pub after: Option<Name>,
 }
 
+/// One kind of attention, as an entry of transformers' `layer_types` names it.
 pub struct Scope {
     pub mask: Mask,
     pub rotary: Option<Frequencies>,
 }
 
-/// Which half of the feed-forward's opening outputs goes through the activation, and then multiplies the other.
+/// In a gated feed-forward (SwiGLU, GeGLU), the half of the opening's outputs that goes through the activation and then
+/// multiplies the other half.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Gate {
     None,
@@ -117,21 +120,21 @@ pub struct Classifier {
 #[derive(Clone, Copy)]
 pub struct MaskedLm {
     pub transform: Transform,
-    /// Where it has no weights of its own, they are the table of words.
+    /// If the file has no weights for the decoder, it is tied to the word embeddings.
     pub decoder: Name,
     /// The module that may hold the decoder's bias for it.
     pub bias: Name,
 }
 
 impl LookUp {
-    /// Words alone.
+    /// Word embeddings alone, with no positions, types or norm.
     pub fn of(words: Name) -> Self {
         Self { words, scale: 1.0, positions: None, types: None, norm: None }
     }
 }
 
 impl Layers {
-    /// With full attention at the usual scale, and no rotary positions or gate.
+    /// Layers with full attention at the usual scale, and no rotary positions or gate.
     pub fn new(stack: Name, count: usize, heads: Heads, halves: [Sublayer; 2], inner: (usize, Activation)) -> Self {
         let ([attention, feed_forward], (intermediate, activation)) = (halves, inner);
         Self {
@@ -150,7 +153,7 @@ impl Layers {
         }
     }
 
-    /// Whether each sum is normalised. Otherwise the residual stream only grows.
+    /// Whether a norm follows each residual sum. Otherwise the residual stream only grows.
     pub fn are_post_norm(&self) -> bool {
         self.feed_forward.after.is_some()
     }
@@ -173,7 +176,7 @@ impl Sublayer {
 }
 
 impl Classifier {
-    /// Of the first token, through one hidden layer.
+    /// A classifier that reads the first token (CLS) through one hidden layer.
     pub fn of_first(dense: Name, activation: Activation, output: Name) -> Self {
         Self { pooling: Pooling::First, transform: Some(Transform { dense, activation, norm: None }), output }
     }

@@ -23,13 +23,14 @@ pub struct Head {
     /// Turns each token's vector into weights of the vocabulary, ahead of pooling.
     pub splade: Option<Splade>,
     pub poolings: Vec<Pooling>,
+    /// Whether the prompt's tokens are left out of pooling: `include_prompt: false`.
     pub skips_prompt: bool,
-    /// A classifier of the last token takes the last that is not this padding.
+    /// The padding id of a classifier that pools the last token. It pools the last token that has another id.
     pub trailing_padding: Option<u32>,
     pub stages: Vec<Stage>,
-    /// A classifier's, in the order of its outputs.
+    /// A classifier's labels, in the order of its outputs.
     pub labels: Vec<String>,
-    /// Whether exactly one of them is true of a text.
+    /// Whether exactly one label is true of a text.
     pub are_labels_exclusive: bool,
 }
 
@@ -41,7 +42,7 @@ pub struct Splade {
     pub max_active_dims: Option<usize>,
 }
 
-/// A stage with no folder has its weights with the encoder's.
+/// A step after pooling. A stage with no folder has its weights in the encoder's files.
 pub enum Stage {
     Dense {
         folder: Option<Folder>,
@@ -120,7 +121,7 @@ impl Head {
         Ok(Self { poolings: vec![Pooling::Last], stages: vec![Stage::YesNo { ids, activation }], ..Self::default() })
     }
 
-    /// It gives logits.
+    /// A classifier's head, which ends at the logits.
     pub fn of_classifier(
         root: &Folder,
         modules: &[Module],
@@ -201,7 +202,7 @@ impl Head {
     }
 }
 
-/// `usual` is how many there are if the file names none.
+/// The names in `id2label`. `usual` is the number of labels if the file gives neither that nor `num_labels`.
 fn labels(config: &Config, usual: usize) -> Result<Vec<String>> {
     let Some(names) = config.json["id2label"].as_object().filter(|names| !names.is_empty()) else {
         return Ok((0..config.size_or("num_labels", usual)?).map(|index| format!("LABEL_{index}")).collect());

@@ -37,9 +37,9 @@ pub enum Task {
     Sparse,
 }
 
-/// All but the encoder's weights and the vocabulary, which are large.
+/// A model's settings. The encoder's weights and the vocabulary are large, and are read later.
 pub struct Model {
-    /// Where those two are.
+    /// The folder that holds the encoder's weights and the vocabulary.
     pub encoder: Folder,
     pub description: Description,
     pub text: TextSettings,
@@ -85,7 +85,7 @@ impl Model {
     }
 }
 
-/// sentence-transformers 6 puts each text inside it, if the folder has no modules of its own.
+/// sentence-transformers 6 puts each text inside the chat template, if the folder has no `modules.json`.
 fn has_chat_template(folder: &Folder) -> Result<bool> {
     let settings: serde_json::Value = folder.json_or_default("tokenizer_config.json")?;
     Ok(folder.has(head::CHAT_TEMPLATE) || !settings["chat_template"].is_null())

@@ -57,7 +57,7 @@ pub fn folders(root: &Folder) -> Result<Vec<String>> {
 }
 
 impl Module {
-    /// The package has moved its classes between versions.
+    /// The class's name without its Python module, since sentence-transformers has moved classes between versions.
     fn kind(&self) -> Option<&str> {
         self.class.strip_prefix("sentence_transformers.")?.rsplit('.').next()
     }
@@ -146,7 +146,7 @@ fn check_stage(folder: &Folder, config: StageConfig) -> Result<StageConfig> {
     if config.use_residual == Some(true) { Err(folder.unsupported(CONFIG, "use_residual")) } else { Ok(config) }
 }
 
-/// From the name of a PyTorch class.
+/// The activation that a PyTorch class names, such as `torch.nn.modules.activation.Tanh`.
 pub fn activation(folder: &Folder, file: &str, class: &str) -> Result<Option<Activation>> {
     match class.rsplit('.').next() {
         Some("Identity") => Ok(None),

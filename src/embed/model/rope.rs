@@ -1,4 +1,4 @@
-//! Rotary positions, as `config.json` states them in transformers 4 and 5.
+//! Rotary position embeddings (RoPE) and their scaling, as `config.json` states them in transformers 4 and 5.
 
 use serde_json::{Map, Value};
 
@@ -9,14 +9,14 @@ use crate::nn::Frequencies;
 const TRAINED: &str = "original_max_position_embeddings";
 
 impl Config {
-    /// Of a model with one kind of rotary positions. `base` is the family's default.
+    /// The frequencies of a model whose layers all share them. `base` is the family's default `rope_theta`.
     pub fn rotary(&self, head_size: usize, base: f64) -> Result<Frequencies> {
         let stated = if self.json["rope_scaling"].is_null() { "rope_parameters" } else { "rope_scaling" };
         self.frequencies(&self.json[stated], head_size, self.number_or("rope_theta", base)?)
     }
 
-    /// Of one type of layer, in a model that has several. Older files give its base under `base_key`, and have one
-    /// `rope_scaling`, which counts here if the type `is_scaled`.
+    /// The frequencies of one of a model's `layer_types`. Older files give that type's base under `base_key`, and have
+    /// one `rope_scaling`, which applies to it if `is_scaled`.
     pub fn rotary_of(
         &self,
         layer_type: &str,
@@ -63,7 +63,7 @@ impl Config {
                 let scaled = plain.yarn(needed("factor")?, trained()?, turns);
                 Ok(rope.number("attention_factor")?.into_iter().fold(scaled, Frequencies::amplitude))
             }
-            // GTE's own code has this fixed form of NTK scaling.
+            // GTE's remote code, for heads of size d: frequency i is (base * factor)^(-2i/d) / factor^(2/d).
             "ntk" => {
                 rope.only("mixed_b", Value::Null)?;
                 let factor = needed("factor")?;

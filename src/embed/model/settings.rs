@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::nn::folder::Folder;
 
 pub const SENTENCE_MODEL: &str = "config_sentence_transformers.json";
-/// The first that is there holds; the others are older names.
+/// The names of the `Transformer` module's settings. The first that exists is read; all but the first are older names.
 pub const SENTENCE_ENCODER: [&str; 4] = [
     "sentence_bert_config.json",
     "sentence_roberta_config.json",
@@ -82,7 +82,7 @@ pub struct ModelConfig {
 }
 
 impl TextSettings {
-    /// `takes_chat` tells whether its chat template is one that is built in.
+    /// `takes_chat` is true for Qwen3-Reranker, whose chat template is built in.
     pub fn read(root: &Folder, encoder: &Folder, numbering: Numbering, takes_chat: bool) -> Result<Self> {
         let tokenizer: TokenizerConfig = encoder.json_or_default(TOKENIZER)?;
         let EncoderConfig { max_seq_length, do_lower_case, .. } = EncoderConfig::read(encoder, takes_chat)?;

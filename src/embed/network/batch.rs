@@ -25,7 +25,7 @@ impl Batch {
         PLANES * capacity.tokens + capacity.table_words()
     }
 
-    /// What is unused is zeros: the first word at the first position, and empty spans.
+    /// The upload's contents. Spare capacity holds zeros, which mean token 0 at position 0, and empty spans.
     pub fn pack(capacity: Capacity, parts: &[&Sequences]) -> Vec<u32> {
         let mut words = Vec::with_capacity(Self::words(capacity));
         for (plane, (word, shift, mask)) in

@@ -15,8 +15,8 @@ use crate::ops;
 use crate::ops::matmul::{Kind, gate};
 use crate::runtime::{Stream, Tensor};
 
-/// A pre-norm model's residual stream only grows, and may pass the range of `f16`. Only norms read it, so it is kept at
-/// this share of its size.
+/// A pre-norm model's residual stream only grows, and may pass the range of `f16`. Only norms read it, so it is stored
+/// scaled by this factor.
 const HEADROOM: f64 = 1.0 / 16.0;
 
 pub struct Deferred {
@@ -32,7 +32,7 @@ pub struct NormFolding<'a> {
     applied: Option<Norm>,
     /// In a post-norm model, the norm that the rows still lack.
     pending: Option<Norm>,
-    /// The share of their size at which the rows are kept.
+    /// The factor by which the stored residual stream is scaled: 1, or [`HEADROOM`].
     share: f64,
 }
 
@@ -65,7 +65,7 @@ impl<'a> NormFolding<'a> {
         self.loader.description.epsilon * self.share * self.share
     }
 
-    /// A product of raw rows that, over their deviation, equals the product of their norm.
+    /// An input projection with its norm folded in: `linear(norm(x)) = x * weight / deviation(x) + bias`.
     fn opening(&self, kind: Kind, sublayer: &SublayerWeights<Affine>) -> Result<Folded> {
         let (stream, norm) = (self.loader.stream, self.pending.as_ref().or(sublayer.before.as_ref()));
         let (mut weight, mut bias) = (sublayer.opening.weight.clone(), sublayer.opening.bias_or_zeros(stream)?);
@@ -86,7 +86,8 @@ impl<'a> NormFolding<'a> {
         Folded::new(self.loader, kind, [&weight, &bias, &bias], norm)
     }
 
-    /// Under a layer norm the product is centred. With the residual's shifts centred too, rows have next to no mean.
+    /// An output projection, which also adds the residual. Under a layer norm its weights come centred, and the
+    /// residual's shifts are centred here, so the rows' mean stays near zero.
     fn closing(&mut self, SublayerWeights { closing, after, .. }: SublayerWeights<Affine>) -> Result<Folded> {
         let (stream, share) = (self.loader.stream, if after.is_some() { 1.0 } else { HEADROOM });
         let mut bias = closing.bias_or_zeros(stream)?;

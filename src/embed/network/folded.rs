@@ -13,12 +13,14 @@ use crate::runtime::kernels::{LinearCooperative, LinearFew, LinearPlain};
 use crate::runtime::{Stream, Tensor, Work};
 
 const FEW_ROWS: usize = 16;
-/// Of a batch's rows. Past this, reading the weights again for each 16 costs more than it saves.
+/// The most `tokens * hidden` for [`Method::Few`], whose kernels read the weights again for each 16 rows. Past this,
+/// that costs more than it saves.
 const FEW_ELEMENTS: usize = 128 * 384;
 /// Keeps every index in 32 bits, and every loop short.
 const MAX_WIDTH: usize = 1 << 14;
 
-/// How a batch goes through the products. The first two lay out their moments differently, so a batch keeps to one.
+/// How a batch goes through the products. `Few` and `Planned` lay out the rows' moments differently, so a batch keeps
+/// to one method.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     /// Kernels for a few rows, which are bound by latency.
@@ -100,16 +102,16 @@ pub struct Folded {
     weight: Tensor,
     bias: Tensor,
     scales: Tensor,
-    /// Those two in pairs, as the fused kernels read them.
+    /// The bias and the scales in pairs, as the fused kernels read them.
     columns: Tensor,
-    /// Of the rows that it reads or adds, unless it takes them as they are.
+    /// The norm of the rows that the product reads or adds to. `None` if it takes them as they are.
     norm: Option<UnitNorm>,
 }
 
-/// A batch between the halves of a layer.
+/// A batch's residual stream, between two sublayers.
 pub struct Rows {
     pub values: Tensor,
-    /// Their norm, where a pass of its own made it.
+    /// The normalised values, where a separate pass made them.
     normalized: Option<Tensor>,
     /// Sums and sums of squares, in the layout of the method's kernel.
     moments: Option<Tensor<f32>>,

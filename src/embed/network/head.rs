@@ -1,4 +1,4 @@
-//! Tokens' vectors to one row of `f32` for each text.
+//! Pooling and the stages after it: tokens' vectors to one row of `f32` for each text.
 
 use super::loader::Loader;
 use super::splade::Vocabulary;
@@ -17,8 +17,9 @@ pub struct Head {
     vocabulary: Option<Vocabulary>,
     poolings: Vec<Pooling>,
     steps: Vec<Step>,
-    /// Of the result, and of any step's.
+    /// The floats in a row of the result.
     pub width: usize,
+    /// The most floats in a row at any step.
     pub widest: usize,
 }
 

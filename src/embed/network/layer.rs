@@ -1,4 +1,4 @@
-//! Any described layer, from the public blocks.
+//! A transformer layer of any description, built from the public blocks of `nn`, with no folded norms.
 
 use super::loader::{Affine, Loader, centred, pad_runs};
 use super::mixer::Mixer;
@@ -25,7 +25,7 @@ pub struct SublayerWeights<Product> {
 }
 
 /// A layer's two sublayers, with padded heads and gates, and with the gates first. Their norms are `f32`. With
-/// `is_wide` so are their products, which are then centred where only layer norms read their sums.
+/// `is_wide` their weights are `f32` too, and under layer norms each output projection is centred on its mean.
 pub fn read(
     loader @ Loader { stream, description, .. }: Loader<'_>,
     index: usize,
@@ -40,7 +40,7 @@ pub fn read(
         let opening =
             loader.joined(&Vec::from_iter(names.opening.iter().copied().map(named)), outputs, hidden, dtype)?;
         let mut closing = loader.affine(&named(names.closing), [hidden, inputs], dtype)?;
-        // A layer norm cannot tell a sum from the same less its mean, which would use up the bits of a half.
+        // A layer norm subtracts the mean anyway, and a large mean would use up the precision of a 16-bit float.
         if is_wide && description.norm == NormKind::Layer {
             closing = closing.change_outputs(|outputs| centred(stream, outputs, 0))?;
         }

@@ -13,7 +13,7 @@ pub struct Loader<'a> {
     pub stream: &'a Stream,
     pub weights: &'a Weights,
     pub description: &'a Description,
-    /// Of the products' inputs.
+    /// The type of the products' inputs.
     pub dtype: DType,
 }
 
@@ -46,7 +46,7 @@ impl Loader<'_> {
         Ok(Affine { weight, bias: self.bias(module, outputs, dtype)? })
     }
 
-    /// Modules with these numbers of outputs, as one; or one module that has them all.
+    /// One fused projection, such as QKV: from modules with these numbers of outputs, or from one that has them all.
     pub fn joined(self, modules: &[String], outputs: &[usize], inputs: usize, dtype: DType) -> Result<Affine> {
         if let [whole] = modules {
             return self.affine(whole, [outputs.iter().sum(), inputs], dtype);
@@ -63,7 +63,7 @@ impl Loader<'_> {
         })
     }
 
-    /// One of the model's kind, for rows of `len` and `dtype`.
+    /// A layer norm or an RMS norm, as the model has, for rows of `len` and `dtype`.
     pub fn norm(self, module: &str, len: usize, dtype: DType) -> Result<Norm> {
         let (weight, epsilon) = (self.tensor(&format!("{module}.weight"), &[len], dtype)?, self.description.epsilon);
         Ok(match self.description.norm {

@@ -1,4 +1,4 @@
-//! Tokens to their first vectors.
+//! The embedding layer: token ids to their first vectors, from the tables of words, positions and token types.
 
 use super::Batch;
 use super::loader::Loader;

@@ -1,4 +1,4 @@
-//! What a layer does between its projection and its merge: rotary positions, then attention.
+//! What a layer does between its QKV projection and its output projection: QK-norm, RoPE, then attention.
 
 use super::loader::Loader;
 use crate::build::abi::DType;
@@ -8,7 +8,7 @@ use crate::nn::{Attention, Heads, Packed, Rotary};
 use crate::ops;
 use crate::runtime::{Stream, Tensor};
 
-/// The kinds of distance that MPNet's bias tells apart.
+/// The buckets of MPNet's relative position bias.
 const BUCKETS: usize = 32;
 
 /// Its heads are padded to a size that attention reads in place.
@@ -43,7 +43,7 @@ impl Mixer {
         Ok(mixers)
     }
 
-    /// With the norms of the heads of the layer whose names start so, if it has them.
+    /// This mixer with the QK-norm of one layer, if the model has that. The layer's weights' names start with `prefix`.
     pub fn of_layer(&self, loader: Loader<'_>, prefix: &str) -> Result<Self> {
         let layers = &loader.description.layers;
         let Some((names, rotary)) = layers.head_norms.zip(self.rotary.as_ref()) else { return Ok(self.clone()) };
@@ -61,7 +61,7 @@ impl Mixer {
     }
 }
 
-/// For each head and distance.
+/// The relative position bias, for each head and each distance from query to key.
 fn distance_bias(loader @ Loader { stream, description, .. }: Loader<'_>, module: &str) -> Result<Tensor<f32>> {
     let table = loader.tensor(&format!("{module}.weight"), &[BUCKETS, description.layers.heads.queries], DType::F32)?;
     let buckets = Vec::from_iter((-Attention::REACH..=Attention::REACH).map(bucket));

@@ -1,4 +1,4 @@
-//! The interpreter of descriptions: a packed batch in, and vectors for its tokens and its texts out.
+//! The forward pass: runs a model's description on a packed batch, and gives vectors for its tokens and its texts.
 
 pub mod batch;
 mod deferred;
@@ -56,7 +56,8 @@ impl Network {
         }
         let loader = Loader { stream, weights: &model.weights()?, description, dtype };
         let is_folded = options.quantized.is_none() && folded::suits(device, dtype, description);
-        // A pre-norm model's rows only grow. Beside products of 8 bits, `bf16` is exact enough for them.
+        // A pre-norm model's residual stream only grows, so unfolded layers keep it in `f32`. Beside products of 8
+        // bits, `bf16` is exact enough for it.
         let is_narrow = is_folded || layers.are_post_norm() || (options.quantized.is_some() && dtype == DType::BF16);
         let residual = if is_narrow { dtype } else { DType::F32 };
         let tables = Tables::load(loader, residual)?;

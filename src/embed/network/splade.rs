@@ -57,7 +57,7 @@ impl Vocabulary {
         };
         let pooled = |decoder: &Linear| {
             let logits = decoder.run(stream, &x)?;
-            // The function never falls, so it can follow a maximum, where there are far fewer values.
+            // `ln(1 + relu(x))` is monotonic, so it can follow the maximum, where there are far fewer values.
             match pooling {
                 Pooling::Max => saturate(nn::pool(stream, packed, &logits, pooling)?.as_untyped()),
                 _ => nn::pool(stream, packed, &saturate(&logits)?, pooling),

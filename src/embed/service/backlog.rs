@@ -1,4 +1,4 @@
-//! The memory that unanswered calls hold, and its bounds.
+//! Backpressure: the memory that unanswered calls hold, and its bounds.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

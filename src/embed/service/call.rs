@@ -48,7 +48,7 @@ pub struct Call {
     open: Mutex<Option<Open>>,
     /// The caller's tensor has a lock of its own, because writing to it can compile a kernel.
     tensor: Mutex<Option<Tensor>>,
-    /// The one that holds that tensor.
+    /// The engine that holds the caller's tensor.
     engine: Engine,
     pub want: Want,
     pub width: Width,
@@ -66,7 +66,7 @@ struct Open {
 }
 
 impl Answer {
-    /// With room for that many inputs.
+    /// An empty answer with room for `rows` inputs.
     pub fn new(engine: &Engine, want: Want, rows: usize, width: usize) -> Result<Self> {
         let mut answer = Self { inputs: vec![Usage::default(); rows], ..Self::default() };
         match want {
@@ -139,7 +139,7 @@ impl Call {
             let why = format!("the model's activations overflowed on input {}; load it as bf16 or f32", first + input);
             return self.fail(Error::Unsupported(why));
         }
-        // These take long, so they are made outside the lock.
+        // These copies take long, so they are made outside the lock.
         let sparse = results.clone().take_while(|_| self.want == Want::SparseRow).map(SparseVector::of_dense).collect();
         let token_values = results.clone().take_while(|_| self.want == Want::TokenRows).map(Vec::from).collect();
 

@@ -1,4 +1,4 @@
-//! A model shared between callers: admission, and the threads behind it.
+//! Dynamic batching: a model shared between callers, with admission control and the threads that tokenise and dispatch.
 
 mod backlog;
 mod call;
@@ -31,16 +31,16 @@ use pipeline::{Pipeline, Source, Station, Stretch};
 use precedence::Precedence;
 use runner::Runner;
 
-/// Two rounds of the largest matrix tiles.
+/// A batch's default tokens for each multiprocessor: two waves of the largest matrix tiles.
 const BATCH_TOKENS_EACH: usize = 256;
-/// One runs while the next is packed and enqueued.
+/// One batch runs while the next is packed and enqueued.
 const BATCHES_IN_FLIGHT: usize = 2;
 /// Urgent calls have threads of their own to tokenise them, since the others may all be on long texts.
 const URGENT_READERS: usize = 2;
 /// A caller tokenises this much itself, which is quicker than waking a thread.
 const INLINE_TEXT_BYTES: usize = 512;
 const INLINE_TOKEN_BYTES: usize = 256 << 10;
-/// What a tokenising thread takes at one turn.
+/// The input that a tokenising thread takes from a call at one turn.
 const STRETCH_BYTES: usize = 8 << 10;
 /// What an input costs besides its own bytes.
 const ITEM_BYTES: usize = 64;
@@ -56,7 +56,7 @@ pub struct Service {
     /// The floats in a text's row, and in a token's.
     pub width: usize,
     pub token_width: usize,
-    /// The first, on which tensors are given.
+    /// The first engine, which holds the tensors that calls return.
     engine: Engine,
 }
 

@@ -20,7 +20,7 @@ use crate::embed::tokenize::{Cutting, Lead, Tokenizer};
 use crate::error::{Error, Result};
 use crate::runtime::Pending;
 
-/// Calls take turns by pieces of this share of a batch.
+/// Calls take turns by pieces, and about this many pieces fill a batch.
 const PIECES_PER_BATCH: usize = 16;
 /// How far the tokenising threads may run ahead of each device, with room for their vectors' spare capacity.
 const BATCHES_AHEAD: usize = 8;
@@ -39,7 +39,7 @@ pub struct Pipeline {
 /// A queue's use of one device.
 pub struct Station {
     pub runner: Mutex<Runner>,
-    /// What its batches claim, if they are urgent.
+    /// The urgent queue's batches claim this, to hold bulk work back. `None` in the bulk queue.
     precedence: Option<Arc<Precedence>>,
     is_lost: AtomicBool,
 }
@@ -54,7 +54,7 @@ impl Station {
     }
 }
 
-/// Some neighbouring inputs of one call.
+/// Some neighbouring inputs of one call, not yet tokenised.
 pub struct Stretch {
     pub source: Arc<Source>,
     pub range: Range<usize>,
@@ -104,7 +104,7 @@ impl Pipeline {
         Ok(pieces.into_iter().map(piece).collect())
     }
 
-    /// The life of a tokenising thread.
+    /// The main loop of a tokenising thread.
     pub fn read(&self) {
         let may_go = |call: &Call| self.backlog.has_room_ahead(&call.waiting);
         while let Some((call, Stretch { source, range })) = self.unread.next(may_go) {
@@ -115,7 +115,7 @@ impl Pipeline {
         }
     }
 
-    /// The life of a batching thread, which has one batch in flight on one device.
+    /// The main loop of a batching thread, which has one batch in flight on one device.
     pub fn dispatch(&self, station: usize) {
         let station = &self.stations[station];
         while self.ready.wait() {

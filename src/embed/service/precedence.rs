@@ -1,6 +1,6 @@
-//! How bulk batches make way for urgent ones on one device.
+//! Priority scheduling: how bulk batches yield to urgent ones on one device.
 //!
-//! A device runs what it has been given, so an urgent batch can overtake only work that is still on the host. Bulk work
+//! Enqueued work cannot be preempted, so an urgent batch can overtake only work that is still on the host. Bulk work
 //! is therefore enqueued a layer at a time, one layer ahead of the device, and waits while an urgent batch runs.
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,4 +1,4 @@
-//! Runs batches on one device: small ones by replaying graphs.
+//! Runs batches on one device. A small batch is padded to the size of a recorded graph (a CUDA graph), and replays it.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ const SMALLEST_GRAPH: usize = 16;
 /// the launches, and a graph would only add its padding.
 const GRAPH_TOKENS_EACH: usize = 40;
 const GRAPH_WORK_EACH: usize = 150_000_000;
-/// The least mean lengths of the batches that graphs take. Long texts attend by other kernels, so they have their own.
+/// The least mean lengths of the batches that graphs take. Long texts use other attention kernels, so they have their
+/// own graphs.
 const LONG_MEAN: usize = 256;
 const SHORT_MEAN: usize = 8;
 /// Urgent calls are mostly queries, and each graph holds its scratch.
@@ -31,7 +32,7 @@ pub struct Runner {
     stream: Stream,
     network: Arc<Network>,
     pub batch_tokens: usize,
-    /// What its batches make way by. An urgent runner has none.
+    /// Where a bulk runner's batches yield to urgent ones. An urgent runner has none.
     precedence: Option<Arc<Precedence>>,
     tallies: Tallies,
     /// Smallest first. Of two with one size, the graph for long texts comes first.

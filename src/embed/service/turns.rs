@@ -1,4 +1,4 @@
-//! A queue at which calls take turns, so that a large one delays no other for long.
+//! A round-robin queue: calls take turns, so that a large one delays no other for long.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub struct Turns<T> {
 }
 
 struct State<T> {
-    /// None is empty.
+    /// Each call with its waiting items, of which there is at least one.
     lines: VecDeque<(Arc<Call>, VecDeque<T>)>,
     is_closed: bool,
 }
@@ -25,7 +25,7 @@ impl<T> Turns<T> {
 
     pub fn push(&self, call: &Arc<Call>, items: Vec<T>) {
         let (count, mut state) = (items.len(), self.state.lock());
-        // Most calls come only once, and are spared the search.
+        // Most calls push only once, so they need no search for an earlier line.
         let known =
             if call.is_split() { state.lines.iter().position(|(known, _)| Arc::ptr_eq(known, call)) } else { None };
         match known {

@@ -20,7 +20,7 @@ pub struct AsciiPieces {
     starts_added: [bool; 128],
 }
 
-/// Those that the normaliser keeps: it drops a form feed.
+/// The ASCII spaces that BERT's normaliser keeps. It drops a form feed.
 const SPACES: [char; 4] = [' ', '\t', '\n', '\r'];
 /// More would make the search for them cost more than the shortcut saves.
 const MAX_ADDED: usize = 32;
@@ -104,7 +104,7 @@ impl AsciiPieces {
         }
     }
 
-    /// Takes the longest piece that fits, again and again.
+    /// Greedy longest-match-first: takes the longest piece that fits, again and again.
     fn encode_word(&self, word: &[u8], ids: &mut Vec<u32>) -> Option<()> {
         let mut rest = word;
         while !rest.is_empty() {

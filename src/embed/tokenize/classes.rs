@@ -40,7 +40,7 @@ pub fn steps(tokenizer: &Tokenizer) -> &[PreTokenizerWrapper] {
     }
 }
 
-/// Replaces all but the template.
+/// Puts the class's steps in place of the file's, except for the post-processor.
 pub fn take_class_steps(tokenizer: &mut Tokenizer, config: &Config) -> tokenizers::Result<()> {
     let unknown = config.special("unk_token").map(|token| token.content);
     let unknown = unknown.filter(|text| tokenizer.get_model().token_to_id(text).is_some());
@@ -90,7 +90,7 @@ fn byte_level_steps(tokenizer: &mut Tokenizer, model: BPE, config: &Config) -> t
     tokenizer.with_pre_tokenizer(Some(steps)).with_normalizer(Some(NFC)).map(drop)
 }
 
-/// Llama's and Gemma's, which merge across words and spell unknown characters in bytes.
+/// Llama's and Gemma's BPE, which merges across words and spells unknown characters in bytes (byte fallback).
 fn sentence_piece_steps(tokenizer: &mut Tokenizer, mut model: BPE, config: &Config) -> tokenizers::Result<()> {
     (model.fuse_unk, model.byte_fallback) = (true, true);
     let scheme = match (config.class(), config.add_prefix_space, config.legacy) {

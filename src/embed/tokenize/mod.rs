@@ -24,7 +24,8 @@ use words::WordCache;
 
 /// No more of a text is read.
 const MAX_READ_BYTES: usize = 1 << 20;
-/// A cut through a text disturbs the tokens of one word, and this many cover the longest.
+/// Tokens that are read past the model's limit. Tokenising only part of a text changes the tokens of the word at the
+/// cut, and this many cover the longest word.
 const MARGIN: usize = 128;
 
 /// A model's tokenizer. Its methods block, for a time that grows with the text.
@@ -295,7 +296,7 @@ impl fmt::Debug for Tokenizer {
 }
 
 impl Keep {
-    /// The whole characters in that many bytes.
+    /// The kept end of `text`, in whole characters, within that many bytes.
     fn text(self, text: &str, bytes: usize) -> &str {
         let part = |len: usize| match self {
             Self::Start => text.get(..len),
@@ -304,7 +305,7 @@ impl Keep {
         (0..=bytes.min(text.len())).rev().find_map(part).unwrap_or_default()
     }
 
-    /// At most `len` of them.
+    /// The kept end of `ids`, at most `len` long.
     fn ids(self, ids: &[u32], len: usize) -> &[u32] {
         match self {
             Self::Start => &ids[..len.min(ids.len())],

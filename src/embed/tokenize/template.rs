@@ -7,7 +7,7 @@ use super::Keep;
 /// Stand-ins for the two texts, past any vocabulary.
 const PARTS: [u32; 2] = [u32::MAX - 1, u32::MAX];
 
-/// Ids with their types.
+/// The special tokens' ids and the texts' stand-ins, in order, each with its token type.
 pub struct Template(Vec<(u32, u32)>);
 
 impl Template {
@@ -23,7 +23,7 @@ impl Template {
         Ok(Self(ids.iter().copied().zip(types).collect()))
     }
 
-    /// One text, inside two that never change.
+    /// A template for one text between a fixed opening and a fixed closing.
     pub fn between(library: &Tokenizer, opening: &str, closing: &str) -> tokenizers::Result<Self> {
         let [opening, closing] = [opening, closing].map(|text| library.encode_fast(text, false));
         Ok(Self([opening?.get_ids(), &PARTS[..1], closing?.get_ids()].concat().into_iter().map(|id| (id, 0)).collect()))
@@ -55,7 +55,8 @@ impl Template {
     }
 }
 
-/// Cuts the longer until the two are level, then both. An odd place goes to the longer, or the second.
+/// The lengths of a pair after `longest_first` truncation: the longer text is cut until both are level, and then both
+/// are cut. If `room` is odd, the spare token goes to the longer text, or to the second of two equal ones.
 fn longest_first([first, second]: [usize; 2], room: usize) -> [usize; 2] {
     let shorter = first.min(second).min(room / 2);
     let longer = first.max(second).min(room - shorter);

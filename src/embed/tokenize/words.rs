@@ -13,10 +13,10 @@ use tokenizers::{AddedToken, ModelWrapper, PreTokenizerWrapper, SplitDelimiterBe
 
 use super::classes::{QWEN_WORDS, steps};
 
-/// A word has one place, and takes it from whatever was there. So no text can make the cache slow, or larger than 4
-/// MiB.
+/// The cache is direct-mapped: a word has one slot, and evicts whatever was there. So no text can make the cache slow,
+/// or larger than 4 MiB.
 const SLOTS: usize = 1 << 16;
-/// These fill a cache line, with the lock.
+/// With these sizes, a slot and its lock fill one cache line.
 const MAX_BYTES: usize = 26;
 const MAX_IDS: usize = 8;
 

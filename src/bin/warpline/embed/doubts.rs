@@ -1,4 +1,4 @@
-//! Uses of a model that will run, but are probably not what was meant.
+//! Warnings about uses of a model that will run, but are probably not what was meant.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub fn about_model(arguments: &Arguments, folder: &Path, embedder: &Embedder) ->
     Ok(doubts)
 }
 
-/// sentence-transformers 6 would put each text inside it.
+/// sentence-transformers 6 would put each text inside the chat template.
 fn has_unused_chat_template(folder: &Path) -> bool {
     let is_stated = !settings(folder, "tokenizer_config.json")["chat_template"].is_null();
     !folder.join("modules.json").exists() && (is_stated || folder.join("chat_template.jinja").exists())

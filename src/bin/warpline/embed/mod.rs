@@ -1,4 +1,4 @@
-//! `warpline embed`.
+//! `warpline embed`: a vector for each line or row of the inputs, as `.npy` or Parquet.
 
 mod arguments;
 mod chunks;

@@ -28,7 +28,7 @@ pub struct Part<'a> {
     pub chunks: Vec<Chunk>,
 }
 
-/// With a vector for each chunk that is not null.
+/// A job's parts in order, each with a vector for each of its chunks that is not null.
 pub type Parts<'p, 'a> = &'p mut dyn Iterator<Item = Result<(Part<'a>, Vec<f32>)>>;
 
 /// `None` ends a job.

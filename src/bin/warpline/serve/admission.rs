@@ -26,7 +26,7 @@ pub struct Caller {
     pub is_short: bool,
 }
 
-/// One caller may take every permit. A quarter as many again are spare, for the callers that hold few.
+/// One caller may take every permit. A further 25% are spare, for the callers that hold few.
 pub struct Permits {
     limit: usize,
     taken: Mutex<Taken>,
@@ -122,7 +122,7 @@ impl Drop for Reservation {
 pub fn trim_after(answer_bytes: usize) {
     if answer_bytes > 8 * ORDINARY_ANSWER {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: it has no condition.
+        // SAFETY: `malloc_trim` has no precondition.
         unsafe {
             libc::malloc_trim(0)
         };

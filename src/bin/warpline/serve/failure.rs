@@ -1,4 +1,4 @@
-//! Refusals, with text-embeddings-inference's statuses and in its two shapes.
+//! Error responses, with text-embeddings-inference's statuses, in its own JSON shape or in OpenAI's.
 
 use axum::Json;
 use axum::extract::rejection::JsonRejection;

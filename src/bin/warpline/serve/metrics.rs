@@ -34,14 +34,14 @@ pub enum Work {
     Predict,
 }
 
-/// These count each input of a request.
+/// The metrics that count each input of a request.
 pub struct Inputs {
     pub count: IntCounter,
     pub success: IntCounter,
     pub durations: Durations,
 }
 
-/// The whole, tokenising, the queue, and inference.
+/// Histograms of the total time, and of the time in tokenising, in the queue and in inference.
 pub struct Durations([Histogram; 4]);
 
 fn seconds(name: String, help: &str) -> Result<Histogram> {

@@ -24,7 +24,8 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    /// The first whose header has the column and whose rows all fit it. A header of one column fits several.
+    /// The first dialect under which the header has the column and every row fits the header. A header of one column
+    /// fits several dialects.
     pub fn find(file: &File, name: &str, doubts: &mut Vec<String>) -> Result<(Self, Schema)> {
         let (mut unfit, mut unread, mut widest) = (None, None, Vec::new());
         for dialect in DELIMITERS.map(|delimiter| Self { delimiter }) {

@@ -93,10 +93,10 @@ pub struct Table {
     /// Which of the schema's columns holds the texts.
     pub column: usize,
     pub rows: u64,
-    /// What can be read, but is probably not what was meant.
+    /// Warnings about what can be read, but is probably not what was meant.
     pub doubts: Vec<String>,
     layout: Layout,
-    /// What a pipe held. A file is opened again, since a folder can have more than a process may keep open.
+    /// A copy of a pipe's contents. A file is opened again, since a folder can have more than a process may keep open.
     copy: Option<File>,
 }
 

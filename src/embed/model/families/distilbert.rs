@@ -7,7 +7,7 @@ use crate::embed::sequences::Numbering;
 use crate::error::Result;
 use crate::ops::Activation;
 
-/// Its keys, and BERT's for the same. A file may carry both.
+/// DistilBERT's keys, each with BERT's key for the same setting. A file may carry both.
 const KEYS: [(&str, &str); 5] = [
     ("n_layers", "num_hidden_layers"),
     ("dim", "hidden_size"),

@@ -1,4 +1,4 @@
-//! GTE, whose own code calls it `new`: BERT with rotary positions and a gated feed-forward.
+//! GTE, whose remote code calls it `new`: BERT with rotary positions and a gated feed-forward.
 
 use super::bert;
 use crate::embed::model::config::Config;

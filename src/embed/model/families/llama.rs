@@ -53,7 +53,8 @@ pub fn scope(config: &Config, head_size: usize, window: Option<usize>) -> Result
     })
 }
 
-/// In transformers, a causal window counts the query itself, and one that looks both ways is a distance.
+/// As in transformers, a causal sliding window sees `0 <= query - key < window`, and a bidirectional one sees
+/// `|query - key| <= window`.
 pub fn mask(is_causal: bool, window: Option<usize>) -> Mask {
     match (is_causal, window) {
         (true, None) => Mask::Causal,

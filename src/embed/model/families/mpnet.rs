@@ -1,4 +1,4 @@
-//! MPNet: RoBERTa with a bias by distance in attention, and no token types.
+//! MPNet: RoBERTa with a relative position bias in attention, and no token types.
 
 use super::roberta;
 use crate::embed::model::config::Config;

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::nn::{Heads, Mask};
 use crate::ops::Activation;
 
-/// The keys of its own code, and those of transformers for the same.
+/// The keys of Nomic's remote code, each with transformers' key for the same setting.
 const KEYS: [(&str, &str); 7] = [
     ("n_layer", "num_hidden_layers"),
     ("n_embd", "hidden_size"),
@@ -20,7 +20,7 @@ const KEYS: [(&str, &str); 7] = [
     ("layer_norm_epsilon", "layer_norm_eps"),
     ("rotary_emb_base", "rope_theta"),
 ];
-/// Its own code has these forms too.
+/// Options of the remote code that are not implemented, and so must be off.
 const SWITCHES: [&str; 7] =
     ["prenorm", "causal", "use_rms_norm", "parallel_block", "rotary_emb_interleaved", "rotary_head_dim", "norm_mlp"];
 
@@ -32,7 +32,8 @@ pub fn describe(config: &Config) -> Result<Description> {
     config.only("rotary_emb_scale_base", Value::Null)?;
     let config = config.renamed(&Vec::from_iter(KEYS.into_iter().filter(|(_, usual)| config.json[usual].is_null())));
     let bert = bert::with_any_positions(&config)?;
-    // Its own code scales positions past the trained length by the longest text of the batch, so texts end there.
+    // Past the trained length, the remote code's dynamic NTK scaling depends on the batch's longest text. So texts are
+    // cut at that length.
     let scales = config.number("rotary_scaling_factor")?.is_some();
     let trained = if scales { config.size_or("max_trained_positions", 2048)? } else { usize::MAX };
     let size = config.size_or("head_dim", bert.layers.heads.size)?;

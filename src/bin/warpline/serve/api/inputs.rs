@@ -10,7 +10,7 @@ use crate::serve::job::Job;
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a text, a list of token ids, or a list of those")]
 pub enum Inputs {
-    // This is first, so that `[]` is an empty batch.
+    // This variant is first, so that `[]` is an empty batch.
     Batch(Vec<Sequence>),
     One(Sequence),
 }

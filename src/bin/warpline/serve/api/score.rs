@@ -85,7 +85,7 @@ pub async fn ranks(
     job.begin(model, "texts", texts.len(), inputs::characters(&texts) + texts.len() * inputs::characters([query]))?;
     let logits = match &model.kind {
         Kind::Reranker(reranker) => {
-            // Its prompt is its instruction.
+            // Qwen3-Reranker takes the prompt as its instruction.
             let input = truncation.apply(job, Input::texts(&texts).prompt(&model.prompt));
             job.call(vec![input], |input| reranker.score(query, input)).await?.remove(0).values
         }
