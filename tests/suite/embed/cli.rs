@@ -100,6 +100,9 @@ fn a_missing_prompt_and_a_reranker_are_warned_of(target: &Target) -> Outcome {
     assert!(folder.warnings(line)?.contains("reranker"));
     folder.save("chat_template.jinja", b"{{ messages }}")?;
     assert!(folder.warnings(line)?.contains("chat template"));
+    config["auto_map"] = json!({"AutoModel": "own.BertModel"});
+    folder.save("config.json", config.to_string().as_bytes())?;
+    assert!(folder.warnings(line)?.contains("remote code"));
     Ok(())
 }
 

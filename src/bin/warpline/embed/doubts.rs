@@ -16,8 +16,14 @@ pub fn about_model(arguments: &Arguments, folder: &Path, embedder: &Embedder) ->
     {
         doubts.push(format!("the model defines no text for the prompt {name:?}, so none is added; see --prompt"));
     }
-    if Architecture::read(folder).is_classifier() {
+    let saved = Architecture::read(folder);
+    if saved.is_classifier() {
         doubts.push(format!("{model} is a reranker or a classifier, so its vectors are not trained for search"));
+    }
+    // GTE and NomicBERT are implemented as their remote code has them.
+    let is_followed = matches!(saved.config["model_type"].as_str(), Some("gte" | "new" | "nomic_bert"));
+    if !is_followed && !saved.config["auto_map"]["AutoModel"].is_null() {
+        doubts.push(format!("{model} has remote code, which is not run, so its vectors may differ from Python's"));
     }
     if has_unused_chat_template(folder) {
         doubts.push(format!("{model} has a chat template, which is not applied; see --prompt"));
