@@ -36,7 +36,7 @@ fn twice_u<T>(x: Expr<T>) -> Expr<T> {
 }
 
 impl Activation {
-    /// As the products' kernels number it.
+    /// The number by which the matmul kernels know this function. They take 0 for no activation.
     pub(crate) fn code(self) -> u32 {
         self as u32 + 1
     }
@@ -53,7 +53,7 @@ impl Activation {
     }
 }
 
-/// The function of each element.
+/// Applies an activation function to each element.
 ///
 /// ```
 /// # use warpline::*;
@@ -66,10 +66,19 @@ pub fn activate<T>(stream: &Stream, activation: Activation, x: &Tensor<T>) -> Re
     map(stream, x, |x| activation.of(x))
 }
 
-/// The gradient with respect to the function's input `x`, given `dy`, that with respect to its output.
+/// The backward pass of [`activate`]: `dy * f'(x)`, where `dy` is the gradient at the output.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (x, dy) = (stream.upload(&[-1.0_f32, 2.0], [2])?, stream.upload(&[5.0_f32, 7.0], [2])?);
+/// let dx = ops::activation_grad(&stream, ops::Activation::Relu, &x, &dy)?;
+/// assert_eq!(stream.download(&dx).wait()?, [0.0, 7.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn activation_grad<T>(stream: &Stream, activation: Activation, x: &Tensor<T>, dy: &Tensor<T>) -> Result<Tensor<T>> {
     check_alike("activation_grad", x, dy)?;
-    // As a product of two sigmoids, which keeps its precision where the function saturates.
+    // The slope is written as a product of two sigmoids, which keeps its precision where the function saturates.
     let logistic_slope = |x: Expr<T>| x.sigmoid() * (-x).sigmoid();
     map(stream, (x, dy), |(x, dy)| match activation {
         Activation::Relu => x.gt(0).select(dy, 0),

@@ -17,7 +17,8 @@ use crate::runtime::{Element, Stream, Tensor, Untyped};
 /// ```
 ///
 /// # Errors
-/// The step is zero, there are over 2³² numbers, or `T` is an integer type that cannot hold one of them.
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) if the step is zero, an argument is not finite, there are over
+/// 2³² numbers, or `T` is an integer type that cannot hold one of them.
 pub fn arange<T: Element>(
     stream: &Stream,
     start: impl Into<f64>,

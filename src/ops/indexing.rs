@@ -1,4 +1,5 @@
-//! Gather and scatter.
+//! Gather and scatter. Each moves slices between a *table*, which the indices point into, and a *list*, which has a
+//! slice for each index.
 
 use super::rows::Rows;
 use crate::backend::Grid;
@@ -27,6 +28,9 @@ const MIN_SPREAD: usize = 16;
 /// assert!(ops::gather(&stream, &table, 0, &stream.upload(&[3], [1])?).wait().is_err());
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] if an index is out of range.
 pub fn gather<T: 'static>(stream: &Stream, x: &Tensor<T>, axis: isize, indices: &Tensor<u32>) -> Pending<Tensor<T>> {
     Pending::start(stream.engine(), || {
         stream.check_can_wait()?;
@@ -62,8 +66,9 @@ pub fn gather_or_zero<T>(stream: &Stream, x: &Tensor<T>, axis: isize, indices: &
     Ok(list.cast())
 }
 
-/// For each line of `x` along `axis`, the elements that the same line of `indices` names, as `numpy.take_along_axis` has
-/// it. The two have as many axes, and the other axes broadcast. It is awaited as [`gather`] is.
+/// For each line of `x` along `axis`, the elements that the same line of `indices` names, as `numpy.take_along_axis`
+/// and `torch.gather` have it. `x` and `indices` have the same number of axes, and all but `axis` broadcast. It is
+/// awaited, and fails, as [`gather`] does.
 ///
 /// ```
 /// # use warpline::{Engine, ops};
@@ -102,8 +107,19 @@ pub fn take_along_axis<T: 'static>(
 /// Sets the slices of `target` along `axis` that `indices` name, to `values`, which broadcasts to the
 /// shape that [`gather`] would give. Where an index repeats, its last value stays.
 ///
-/// `target` must be the only handle on its memory. If an index is out of range, nothing is written,
-/// and the result is the error.
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (mut slots, places) = (stream.zeros::<i32>([3])?, stream.upload(&[2_u32, 0], [2])?);
+/// ops::scatter(&stream, &mut slots, 0, &places, &stream.upload(&[7, 8], [2])?).wait()?;
+/// assert_eq!(stream.download(&slots).wait()?, [8, 0, 7]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] if `target` is not the only handle on its memory, or an index is out of range. Nothing is
+/// then written.
+#[doc(alias = "put", alias = "index_put_")]
 pub fn scatter<T>(
     stream: &Stream,
     target: &mut Tensor<T>,
@@ -140,7 +156,7 @@ pub fn scatter_or_skip<T>(
     enqueue_scatter(stream, target.cast_mut(), axis, indices, values.as_untyped(), Check::Claim).map(drop)
 }
 
-/// Gives the claims.
+/// Enqueues a scatter, and returns what [`check`] found in its indices.
 fn enqueue_scatter(
     stream: &Stream,
     target: &mut Tensor,
@@ -215,7 +231,8 @@ pub(super) enum Check {
     Both,
 }
 
-/// The claims that `cuda/ops/check_indices.cu` describes.
+/// Runs `cuda/ops/check_indices.cu`. Word 0 says whether an index is out of range, and word 1 is the largest such
+/// index. The *claims* follow, if they are wanted: for each row, the last item that names it, which alone may write it.
 pub(super) fn check(stream: &Stream, indices: &Tensor<u32>, bound: usize, wanted: Check) -> Result<Tensor<u32>> {
     let (claim, report) = (wanted != Check::Report, wanted != Check::Claim);
     let mut claims = stream.zeros::<u32>([2 + if claim { bound } else { 0 }])?;

@@ -15,6 +15,7 @@ use crate::runtime::{Stream, Tensor, Work};
 /// assert_eq!(stream.download(&ops::mse(&stream, &guess, &truth)?).wait()?, [2.0]);
 /// # Ok::<(), Error>(())
 /// ```
+#[doc(alias = "mse_loss")]
 pub fn mse<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
     check_pair(stream, "mse", predictions, targets)?;
     let _operation = stream.operation("mse", Work::bytes(2 * targets.bytes()));
@@ -23,7 +24,7 @@ pub fn mse<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>) -> 
     cast(stream, &mean(stream, &squares, None)?, targets.dtype()).map(Tensor::cast)
 }
 
-/// The gradient of [`mse`] with respect to the predictions.
+/// The gradient of [`mse`] with respect to the predictions: `2 (predictions - targets) / n`, for `n` elements.
 pub fn mse_grad<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
     check_pair(stream, "mse_grad", predictions, targets)?;
     map(stream, (predictions, targets), |(p, t)| (p - t) * (2.0 / targets.len() as f64))
@@ -31,6 +32,17 @@ pub fn mse_grad<T>(stream: &Stream, predictions: &Tensor<T>, targets: &Tensor<T>
 
 /// The mean over rows of `-sum(targets * ln(softmax(logits)))`, as a tensor with no axes. The last
 /// axis holds the classes, and `targets` their probabilities: one-hot rows for plain labels.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (logits, label) = (stream.upload(&[3.0_f32, 3.0], [1, 2])?, stream.upload(&[1.0_f32, 0.0], [1, 2])?);
+/// let loss = stream.download(&ops::cross_entropy(&stream, &logits, &label)?).wait()?;
+/// assert!((loss[0] - 2.0_f32.ln()).abs() < 1e-5);
+/// let gradient = stream.download(&ops::cross_entropy_grad(&stream, &logits, &label)?).wait()?;
+/// assert!((gradient[0] + 0.5).abs() < 1e-5);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn cross_entropy<T>(stream: &Stream, logits: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
     check_classes(stream, "cross_entropy", logits, targets)?;
     let _operation = stream.operation("cross_entropy", Work::bytes(2 * targets.bytes()));
@@ -45,7 +57,8 @@ pub fn cross_entropy<T>(stream: &Stream, logits: &Tensor<T>, targets: &Tensor<T>
     cast(stream, &mean(stream, &sum(stream, &terms, -1)?, None)?, dtype).map(Tensor::cast)
 }
 
-/// The gradient of [`cross_entropy`] with respect to the logits, for targets whose rows add up to 1.
+/// The gradient of [`cross_entropy`] with respect to the logits: `(softmax(logits) - targets) / rows`. Each row of
+/// `targets` must add up to 1.
 pub fn cross_entropy_grad<T>(stream: &Stream, logits: &Tensor<T>, targets: &Tensor<T>) -> Result<Tensor<T>> {
     let rows = check_classes(stream, "cross_entropy_grad", logits, targets)?;
     let _operation = stream.operation("cross_entropy_grad", Work::bytes(3 * targets.bytes()));

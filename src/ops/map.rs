@@ -28,6 +28,11 @@ use crate::runtime::{Engine, Kernel, Stream, Tensor, Work};
 /// assert_eq!(stream.download(&y).wait()?, [1.0, 0.5, 2.0, 0.0]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] if the shapes do not broadcast, or a scalar does not fit the type beside it.
+/// [`Error::Unsupported`] if the closure uses a function that its type lacks, or a type that the device lacks.
+#[doc(alias = "elementwise", alias = "ufunc")]
 pub fn map<I: Inputs, O>(stream: &Stream, inputs: I, body: impl FnOnce(I::Arguments) -> Expr<O>) -> Result<Tensor<O>> {
     let tensors = inputs.tensors();
     let dtypes = dtypes_of(&tensors);
@@ -47,7 +52,7 @@ pub fn map<I: Inputs, O>(stream: &Stream, inputs: I, body: impl FnOnce(I::Argume
 /// ```
 ///
 /// # Errors
-/// There are more than seven inputs and outputs in all.
+/// As for [`map`], and [`Error::InvalidInput`] for more than seven inputs and outputs in all.
 pub fn map_many<I: Inputs, O: Outputs>(
     stream: &Stream,
     inputs: I,
@@ -116,7 +121,7 @@ pub fn cast<T>(stream: &Stream, x: &Tensor<T>, dtype: DType) -> Result<Tensor> {
     if x.dtype() == dtype { Ok(x.clone()) } else { map(stream, x, |x| x.cast_to(dtype)) }
 }
 
-/// A map that has been traced and compiled, so that running it does neither.
+/// A map that has been traced and compiled ahead, so that a run only launches it.
 ///
 /// Its scalars keep the values that they had. To vary one, call [`map`] with the same closure,
 /// which finds the compiled kernel too.

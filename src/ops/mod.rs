@@ -1,7 +1,17 @@
 //! Operations on tensors. Each enqueues its work on a stream, and returns a new tensor at once.
 //!
-//! Results follow NumPy, except that they keep the input's type and integers wrap. Half types
-//! accumulate in `f32`. The same call on the same device and driver gives the same bits.
+//! Results follow NumPy, except that they keep the input's type and integers wrap. Half types accumulate in `f32`. The
+//! same call on the same device and driver gives the same bits. An operation whose length or error depends on the data
+//! returns a [`Pending`](crate::Pending). `docs/operations.md` has the accuracy, scratch memory and limits of each.
+//!
+//! ```
+//! # use warpline::*;
+//! # let stream = Engine::builder().build()?.stream()?;
+//! let x = stream.upload(&[1, -2, 3, 4], [2, 2])?;
+//! let squares = ops::map(&stream, &x, |x| x * x)?;
+//! assert_eq!(stream.download(&ops::sum(&stream, &squares, -1)?).wait()?, [5, 25]);
+//! # Ok::<(), warpline::Error>(())
+//! ```
 
 mod activation;
 mod arange;

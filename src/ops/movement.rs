@@ -5,12 +5,21 @@ use crate::runtime::layout::{Dims, Layout};
 use crate::runtime::{Element, Stream, Tensor, Work};
 
 /// A contiguous copy with the axes reversed. [`Tensor::t`] and [`Tensor::permute`] are free views.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[1, 2, 3, 4, 5, 6], [2, 3])?;
+/// assert_eq!(stream.download(&ops::transpose(&stream, &x)?).wait()?, [1, 4, 2, 5, 3, 6]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn transpose<T>(stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
     stream.copy(&x.view(x.layout().select((0..x.shape().len()).rev())))
 }
 
 /// A new tensor with `value` everywhere. To fill one that exists, use
 /// [`map_in_place`](super::map_in_place) with [`Expr::constant`](crate::expr::Expr::constant).
+#[doc(alias = "ones")]
 pub fn full<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, value: T) -> Result<Tensor<T>> {
     let mut tensor = stream.output(T::DTYPE, shape.as_ref())?;
     let _operation = stream.operation("full", Work::bytes(tensor.bytes()));
@@ -26,6 +35,7 @@ pub fn full<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, value: T) -
 /// assert_eq!(stream.download(&ops::concatenate(&stream, &[&ones, &twos], 1)?).wait()?, [1, 2, 2, 1, 2, 2]);
 /// # Ok::<(), Error>(())
 /// ```
+#[doc(alias = "cat", alias = "concat")]
 pub fn concatenate<T>(stream: &Stream, parts: &[&Tensor<T>], axis: isize) -> Result<Tensor<T>> {
     let first = parts.first().ok_or_else(|| Error::InvalidInput("there is nothing to concatenate".into()))?;
     let (axis, mut shape) = (first.layout().axis(axis)?, Dims::from_slice(first.shape()));
@@ -63,6 +73,15 @@ pub fn stack<T>(stream: &Stream, parts: &[&Tensor<T>], axis: isize) -> Result<Te
 }
 
 /// A square matrix of zeros with the elements of `x`, in row-major order, on its diagonal.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let square = ops::diagflat(&stream, &stream.upload(&[1, 2], [2])?)?;
+/// assert_eq!(stream.download(&square).wait()?, [1, 0, 0, 2]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+#[doc(alias = "diag")]
 pub fn diagflat<T>(stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
     stream.check_usable(&x.core)?;
     let mut square = stream.output(x.dtype(), &[x.len(); 2])?;

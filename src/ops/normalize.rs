@@ -41,8 +41,16 @@ pub fn softmax<T>(stream: &Stream, x: &Tensor<T>, axis: isize) -> Result<Tensor<
     rows.restore(stream, &y).map(Tensor::cast)
 }
 
-/// The gradient with respect to a softmax's input, from its output `y` and the gradient `dy` there.
-/// As for any softmax, `y` adds up to 1 along `axis`.
+/// The backward pass of [`softmax`]: `y * (dy - sum(y * dy))` along `axis`, from its output `y` and the gradient `dy`
+/// there. As for any softmax, `y` must add up to 1 along `axis`.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (y, dy) = (stream.upload(&[0.5_f32, 0.5], [2])?, stream.upload(&[1.0_f32, 0.0], [2])?);
+/// assert_eq!(stream.download(&ops::softmax_grad(&stream, &y, &dy, -1)?).wait()?, [0.25, -0.25]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn softmax_grad<T>(stream: &Stream, y: &Tensor<T>, dy: &Tensor<T>, axis: isize) -> Result<Tensor<T>> {
     check_float(stream, "softmax_grad", y)?;
     check_alike("softmax_grad", y, dy)?;
@@ -59,6 +67,16 @@ pub fn softmax_grad<T>(stream: &Stream, y: &Tensor<T>, dy: &Tensor<T>, axis: isi
 
 /// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis, which is the only
 /// axis of `weight` and `bias`.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (weight, bias) = (ops::full(&stream, [2], 2.0_f32)?, ops::full(&stream, [2], 10.0_f32)?);
+/// let y = ops::layer_norm(&stream, &stream.upload(&[1.0_f32, 3.0], [2])?, &weight, &bias, 0.0)?;
+/// let y = stream.download(&y).wait()?;
+/// assert!((y[0] - 8.0).abs() < 1e-4 && (y[1] - 12.0).abs() < 1e-4);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn layer_norm<T>(
     stream: &Stream,
     x: &Tensor<T>,
@@ -143,7 +161,7 @@ pub(super) fn shifted_powers(stream: &Stream, x: &Tensor, shift: &Tensor) -> Res
     map(stream, (x, shift), |(x, shift)| (x - shift).exp().cast_to(accumulator(x.dtype)))
 }
 
-/// The kernel gives a row to one block. Reductions and maps serve what that cannot, or would do slowly.
+/// The fused kernel gives a row to one block. Where it cannot serve, or would be slow, separate reductions and maps do.
 fn suits_one_kernel(device: &Capabilities, x: &Tensor) -> bool {
     let (rows, len) = (x.shape()[0], x.shape()[1]);
     // Each item takes an iteration or two in each of five loops.

@@ -1,4 +1,4 @@
-//! Eight-bit values with a scale for each row.
+//! Symmetric absmax quantisation to int8 or FP8, with a scale for each row.
 
 use super::normalize::RowNorm;
 use super::rows::{self, Rows};
@@ -15,7 +15,8 @@ const MAX_LEN: usize = 1 << 20;
 /// Keeps a launch's indices in 32 bits.
 const MAX_LAUNCH_BYTES: usize = 1 << 31;
 
-/// A tensor of `i8` or [`e4m3`](crate::e4m3), in which each row of the last axis stands for itself times a scale.
+/// A tensor of `i8` or [`e4m3`](crate::e4m3), with a scale for each row of the last axis. It stands for
+/// `values[..., i] * scales[...]`.
 #[derive(Debug)]
 pub struct Quantized<Q = Untyped> {
     values: Tensor<Q>,
@@ -23,8 +24,19 @@ pub struct Quantized<Q = Untyped> {
 }
 
 impl<Q> Quantized<Q> {
-    /// From values that are quantised already. `scales` broadcasts to their shape without its last axis, so one scale
+    /// Wraps values that are quantised already. `scales` broadcasts to their shape without its last axis, so one scale
     /// may serve them all.
+    ///
+    /// ```
+    /// # use warpline::*;
+    /// # let stream = Engine::builder().build()?.stream()?;
+    /// let x = ops::Quantized::new(stream.upload(&[-4_i8, 6], [1, 2])?, stream.upload(&[0.5_f32], [1])?)?;
+    /// assert_eq!(stream.download(&ops::dequantize(&stream, &x)?).wait()?, [-2.0, 3.0]);
+    /// # Ok::<(), warpline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`] if the values have another type or no axis, or the scales do not broadcast.
     pub fn new(values: Tensor<Q>, scales: Tensor<f32>) -> Result<Self> {
         require!(values.dtype().is_quantized(), "quantised values are i8 or e4m3, not {}", values.dtype());
         let Some((_, rows)) = values.shape().split_last() else {
@@ -38,7 +50,7 @@ impl<Q> Quantized<Q> {
         &self.values
     }
 
-    /// One for each row.
+    /// The scales, one for each row.
     pub fn scales(&self) -> &Tensor<f32> {
         &self.scales
     }
@@ -62,6 +74,9 @@ impl<Q> Clone for Quantized<Q> {
 /// assert_eq!(stream.download(bytes.values()).wait()?, [-127, 25]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::Unsupported`] for other types, or for longer rows.
 #[doc(alias = "quantise")]
 pub fn quantize<Q: Element, T>(stream: &Stream, x: &Tensor<T>) -> Result<Quantized<Q>> {
     let (values, scales) = quantize_as(stream, x.as_untyped(), Q::DTYPE)?;
@@ -72,7 +87,8 @@ pub(crate) fn quantize_as(stream: &Stream, x: &Tensor, dtype: DType) -> Result<(
     quantize_normalized(stream, x, None, dtype)
 }
 
-/// Quantises the rows' norm, which is never stored. The norm has been checked, and is contiguous.
+/// As [`quantize_as`], after an optional layer norm or RMS norm whose output is never stored. The norm has been
+/// checked, and its weights are contiguous.
 pub(crate) fn quantize_normalized(
     stream: &Stream,
     x: &Tensor,

@@ -24,6 +24,7 @@ use crate::runtime::{Element, Stream, Tensor, Work};
 /// assert!(draw(8)?.iter().all(|x| (0.0..1.0).contains(x)));
 /// # Ok::<(), Error>(())
 /// ```
+#[doc(alias = "rand", alias = "random")]
 pub fn uniform<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, seed: u64) -> Result<Tensor<T>> {
     random(stream, "uniform", shape.as_ref(), seed, |[first, second]| match T::DTYPE {
         DType::F16 => fraction(first, 11, Kind::F32),
@@ -35,8 +36,17 @@ pub fn uniform<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, seed: u6
     })
 }
 
-/// Normal floats with mean 0 and variance 1, by the Box-Muller transform in `f32`, so within 6.7 of
-/// zero. An element depends on what it does in [`uniform`], and agrees between devices to 1e-5.
+/// Normal floats with mean 0 and variance 1, by the Box-Muller transform in `f32`, so within 6.7 of zero. An element
+/// depends only on the seed, the type and its row-major index, and agrees between devices to 1e-5.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let noise = ops::normal::<f32>(&stream, [10_000], 1)?;
+/// assert!(stream.download(&ops::mean(&stream, &noise, None)?).wait()?[0].abs() < 0.05);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+#[doc(alias = "randn", alias = "standard_normal")]
 pub fn normal<T: Element>(stream: &Stream, shape: impl AsRef<[usize]>, seed: u64) -> Result<Tensor<T>> {
     if T::DTYPE.is_integer() {
         return Err(Error::Unsupported(format!("normal numbers of {}", T::DTYPE)));

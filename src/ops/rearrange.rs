@@ -59,12 +59,14 @@ pub enum PadMode {
     #[default]
     Zero,
     /// `1 1 1 2 3 3 3`.
+    #[doc(alias = "replicate")]
     Edge,
     /// `3 2 1 2 3 2 1`.
     Reflect,
     /// `2 1 1 2 3 3 2`.
     Symmetric,
     /// `2 3 1 2 3 1 2`.
+    #[doc(alias = "circular")]
     Wrap,
 }
 
@@ -80,7 +82,8 @@ pub enum PadMode {
 /// ```
 ///
 /// # Errors
-/// Only a constant can extend an empty axis.
+/// [`Error::InvalidInput`] unless there is one pair of widths, or one for each axis; or if a mode other than
+/// [`PadMode::Zero`] is to extend an empty axis.
 pub fn pad<T>(stream: &Stream, x: &Tensor<T>, widths: &[[usize; 2]], mode: PadMode) -> Result<Tensor<T>> {
     if mode == PadMode::Zero {
         return inset(stream, x, widths, |shape| stream.zeros_of(x.dtype(), shape).map(Tensor::cast));
@@ -105,7 +108,7 @@ pub fn pad<T>(stream: &Stream, x: &Tensor<T>, widths: &[[usize; 2]], mode: PadMo
     padded.map_or_else(|| stream.copy(x), Ok)
 }
 
-/// As [`pad`], with a constant.
+/// As [`pad`], with `value` beyond the ends: NumPy's `constant_values`.
 pub fn pad_with<T: Element>(stream: &Stream, x: &Tensor<T>, widths: &[[usize; 2]], value: T) -> Result<Tensor<T>> {
     inset(stream, x, widths, |shape| full(stream, shape, value))
 }

@@ -7,7 +7,7 @@ use crate::runtime::layout::{Dims, Layout};
 use crate::runtime::{Stream, Tensor, split};
 
 pub struct Rows {
-    /// A copy, unless strides can say it.
+    /// A view where one can have this shape, and otherwise a copy.
     pub matrix: Tensor,
     /// The lengths of the other axes.
     pub kept: Dims,
@@ -38,7 +38,8 @@ impl Rows {
         Ok(Self { matrix, kept, axis })
     }
 
-    /// A contiguous result with a row for each of ours, with that axis back in its place.
+    /// Undoes `new` for a contiguous `result` that has a row for each of `matrix`: it restores the other axes, and
+    /// moves the working axis back to its place.
     pub fn restore(&self, stream: &Stream, result: &Tensor) -> Result<Tensor> {
         let last = self.kept.len();
         let shape: Dims = self.kept.iter().copied().chain([result.shape()[1]]).collect();
@@ -71,7 +72,7 @@ pub fn one_batch(matrix: &Tensor) -> Result<Tensor> {
     matrix.reshape([1, matrix.shape()[0], matrix.shape()[1]])
 }
 
-/// Lends some rows to be written.
+/// Calls `body` with a writable view of some rows.
 pub fn write<R>(matrix: &mut Tensor, rows: &Range<usize>, body: impl FnOnce(&mut Tensor) -> R) -> R {
     matrix.with_layout(matrix.layout().window([rows]), body)
 }

@@ -1,4 +1,5 @@
-//! Prefix sums.
+//! Prefix sums (inclusive scans), by reduce-then-scan. Long rows of 32-bit integers take one pass with decoupled
+//! look-back, where the device guarantees forward progress.
 
 use super::{accumulator, check_operand, reduce, through_i32};
 use crate::backend::{Capabilities, Grid};
@@ -23,6 +24,7 @@ const WALKED_CHUNK: usize = 64;
 /// assert_eq!(stream.download(&ops::cumsum(&stream, &x, 0)?).wait()?, [1, 2, 4, 6]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+#[doc(alias = "scan", alias = "prefix_sum")]
 pub fn cumsum<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
     check_operand(stream, x)?;
     let axis = axis.into();

@@ -1,7 +1,7 @@
 //! The softmax of short rows that cannot be read in packets, such as ViT's 197.
 //!
-//! With an element to a load, instructions bound the speed. So this kernel is unrolled for its row, and keeps each power
-//! in a register. Up to a subgroup shares a row.
+//! Each load brings one element, so instructions bound the speed. This kernel is therefore unrolled for its row's
+//! length, and keeps each exponential in a register. Up to a subgroup shares a row.
 
 use super::rows;
 use crate::backend::Grid;
@@ -21,7 +21,7 @@ fn plan(len: usize) -> [usize; 2] {
     [lanes, len.div_ceil(lanes).next_multiple_of(ITEMS / 4)]
 }
 
-/// An odd length for each of the kernels.
+/// A row length for each variant of the kernel, for the warm-up. They are odd, so that none can be read in packets.
 pub fn one_row_of_each_kind() -> Vec<usize> {
     let mut lens = Vec::from_iter((3..MAX_ROW).step_by(2));
     lens.dedup_by_key(|len| plan(*len));

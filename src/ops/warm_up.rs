@@ -1,4 +1,4 @@
-//! Compiling ahead.
+//! Warm-up: compiling kernels before the first request needs them.
 
 use parking_lot::Mutex;
 
@@ -14,7 +14,8 @@ impl Engine {
     /// Compiles the kernels of products, reductions, sorts and the like for these element types now, so that no request
     /// pays for it. Blocks, using every CPU that the process is granted.
     ///
-    /// Maps, transforms and the data operations write their kernels when they are called. To compile those, run them once.
+    /// Maps, transforms and the data operations write their kernels when they are called. To compile those, run them
+    /// once.
     pub fn warm_up(&self, dtypes: &[DType]) -> Result<()> {
         let (stream, mut jobs) = (&self.stream()?, Vec::<Job<'_>>::new());
         for kernel in kernels::launchable().into_iter().filter(|kernel| kernel.serves(dtypes)) {

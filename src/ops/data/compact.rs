@@ -1,7 +1,8 @@
 //! Stream compaction: the elements that a mask keeps, or their positions.
 //!
-//! One kernel packs the mask into bits, a prefix sum of each word's count places the words, and a second kernel moves
-//! the kept elements. Between the two the host learns the count, so that the result takes no more memory than it needs.
+//! One kernel packs the mask into words of 32 bits, a prefix sum of their popcounts gives each word's place in the
+//! result, and a second kernel moves the kept elements. The host reads the total before that second kernel, so that the
+//! result takes no more memory than it needs.
 
 use super::{ITEMS, THREADS, check_countable, flatten, launches};
 use crate::backend::Grid;
@@ -12,8 +13,8 @@ use crate::ops::{self, check_operand, rows};
 use crate::runtime::layout::{Dims, Layout};
 use crate::runtime::{Pending, Stream, Tensor, Untyped, Work};
 
-/// NumPy's `x[mask]`: the elements at which `mask` is not zero, in row-major order. A mask with only the leading axes of
-/// `x` keeps whole slices.
+/// NumPy's `x[mask]`: the elements at which `mask` is not zero, in row-major order. A mask with only the leading axes
+/// of `x` keeps whole slices.
 ///
 /// The result's length depends on the data, so it must be awaited, and a graph cannot hold the call.
 ///
@@ -26,6 +27,9 @@ use crate::runtime::{Pending, Stream, Tensor, Untyped, Work};
 /// assert_eq!(stream.download(&kept).wait()?, [3, 4]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) unless the shape of `x` starts with that of `mask`.
 #[doc(alias = "compress", alias = "extract", alias = "filter")]
 pub fn masked_select<T: 'static>(stream: &Stream, x: &Tensor<T>, mask: &Tensor<u8>) -> Pending<Tensor<T>> {
     Pending::start(stream.engine(), || {
@@ -83,7 +87,7 @@ pub fn nonzero<T>(stream: &Stream, x: &Tensor<T>) -> Pending<Tensor<u32>> {
     })
 }
 
-/// What `mask` keeps of `source`, which is one contiguous row; or with none, the positions.
+/// The elements that `mask` keeps of `source`, which is one contiguous row. With no source, it gives their positions.
 pub(super) fn compact(stream: &Stream, mask: &Tensor<u8>, source: Option<Tensor>) -> Result<Pending<Tensor>> {
     stream.check_can_wait()?;
     check_countable("a selection", mask.len())?;
@@ -151,7 +155,8 @@ fn nonzero_bytes(word: Expr<u32>) -> Expr<u32> {
 
 type Move = (AnyIn, In<u32>, In<u32>, AnyOut, Word, Word);
 
-/// The variant is the width of an element, or `None` to give positions.
+/// Moves each kept element to its place. The variant is an element's width in units of `source`, or `None` to store its
+/// position instead.
 const MOVE: BuiltIn<Option<usize>, Move> = BuiltIn {
     name: "compact",
     threads: THREADS,

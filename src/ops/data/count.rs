@@ -1,4 +1,4 @@
-//! Counting into bins.
+//! Histograms and `bincount`, with privatised counts.
 //!
 //! A block counts into shared memory, and adds its counts to the result once. Where the bins do not fit, several blocks
 //! read the same data at the same time, each for its own range of them. Many more bins than that take global atomics.
@@ -32,7 +32,8 @@ const MAX_EQUAL_BINS: usize = 1 << 24;
 /// ```
 ///
 /// # Errors
-/// An element is negative.
+/// [`Error::InvalidInput`] if an element is negative, or is 2³¹ or more. [`Error::Unsupported`] if `x` does not hold
+/// integers.
 pub fn bincount<T>(stream: &Stream, x: &Tensor<T>, min_len: usize) -> Pending<Tensor<u32>> {
     Pending::start(stream.engine(), || {
         stream.check_can_wait()?;
@@ -46,7 +47,7 @@ pub fn bincount<T>(stream: &Stream, x: &Tensor<T>, min_len: usize) -> Pending<Te
         }
         let _operation = stream.operation("bincount", Work::bytes(x.bytes()));
         let x = flatten(stream, x)?;
-        // As unsigned words, negative elements are the largest, so one pass finds both faults.
+        // Read as unsigned, negative elements are the largest, so one maximum finds both those and the oversized.
         let largest = match x.dtype() {
             DType::I32 | DType::U32 => ops::max(stream, &x.reinterpret::<u32>()?, None)?,
             _ => ops::map(stream, (&ops::min(stream, &x, None)?, &ops::max(stream, &x, None)?), |(least, most)| {
@@ -73,7 +74,8 @@ pub fn bincount<T>(stream: &Stream, x: &Tensor<T>, min_len: usize) -> Pending<Te
 /// ```
 ///
 /// # Errors
-/// Integers of 32 bits or more are compared as `f64`, which the device must have.
+/// [`Error::InvalidInput`] unless there are 1 to 2²⁴ bins, and the range is finite and ascends. Integers of 32 bits or
+/// more are compared as `f64`, so they give [`Error::Unsupported`] on a device that lacks it.
 #[doc(alias = "histc")]
 pub fn histogram<T>(stream: &Stream, x: &Tensor<T>, bins: usize, range: RangeInclusive<f64>) -> Result<Tensor<u32>> {
     let (low, high) = range.into_inner();
@@ -89,6 +91,14 @@ pub fn histogram<T>(stream: &Stream, x: &Tensor<T>, bins: usize, range: RangeInc
 
 /// As [`histogram`], between `edges`, which must ascend. They are floats, and `x` is compared in their type. It uploads
 /// nothing, so a graph can hold it.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (x, edges) = (stream.upload(&[0.5_f32, 2.0, 7.0], [3])?, stream.upload(&[0.0_f32, 1.0, 10.0], [3])?);
+/// assert_eq!(stream.download(&ops::histogram_by_edges(&stream, &x, &edges)?).wait()?, [1, 2]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn histogram_by_edges<T, E>(stream: &Stream, x: &Tensor<T>, edges: &Tensor<E>) -> Result<Tensor<u32>> {
     check_real(stream, "histogram", x)?;
     check_float(stream, "a histogram's edges", edges)?;

@@ -1,4 +1,5 @@
-//! Operations whose accesses depend on the data: selecting, counting, searching and summing by groups.
+//! Operations whose memory accesses depend on the data: compaction, histograms, selection, binary search and segmented
+//! sums.
 
 mod compact;
 mod count;

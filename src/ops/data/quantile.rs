@@ -19,7 +19,7 @@ const DIGITS: [(u32, u32); 3] = [(21, 11), (10, 11), (0, 10)];
 const BINS: usize = 1 << 11;
 /// In a shorter row, the counts would outweigh the data.
 const MIN_LEN_TO_SELECT: usize = 1 << 15;
-/// About as many selections as a sort costs.
+/// One sort costs about as much as this many radix selects.
 const MAX_SELECTIONS: usize = 4;
 /// The most rounds of loads for which a block keeps its counts.
 const MAX_ROUNDS: usize = 32;
@@ -36,14 +36,14 @@ const MAX_ROUNDS: usize = 32;
 /// ```
 ///
 /// # Errors
-/// Integers are refused, because their own type cannot hold it.
+/// [`Error::Unsupported`](crate::Error::Unsupported) for integers, because their own type cannot hold a median.
 pub fn median<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<T>> {
     let one = quantiles(stream, x, &[0.5], axis)?;
     one.reshape(&one.shape()[1..])
 }
 
-/// As [`median`], at each of `fractions`, from 0 to 1, which make a new first axis. Between two elements it is linear,
-/// as NumPy's default method is.
+/// The quantiles at each of `fractions`, from 0 to 1, which make a new first axis. It interpolates linearly between two
+/// elements, as NumPy's default method does. Otherwise it is as [`median`].
 #[doc(alias = "quantile", alias = "percentile")]
 pub fn quantiles<T>(
     stream: &Stream,
@@ -86,14 +86,15 @@ pub fn quantiles<T>(
     results.reshape(shape).map(Tensor::cast)
 }
 
-/// From the nearer end, so that both ends are exact. A weighted mean serves where their difference overflows.
+/// `low + weight * (high - low)`, computed from the nearer end so that both ends are exact. A weighted mean serves
+/// where the difference overflows.
 fn between(low: Expr<Untyped>, high: Expr<Untyped>, weight: f64) -> Expr<Untyped> {
     let gap = high - low;
     let near = if weight < 0.5 { low + gap * weight } else { high - gap * (1.0 - weight) };
     low.eq(high).select(low, gap.lt(f64::INFINITY).select(near, low * (1.0 - weight) + high * weight))
 }
 
-/// Columns of each row's elements at the two ranks, and a column that is NaN where the row holds one.
+/// Three columns: each row's element at each of the `ranks`, and a flag that is NaN where the row holds a NaN.
 fn select(stream: &Stream, matrix: &Tensor, ranks: [usize; 2]) -> Result<[Tensor; 3]> {
     let (count, len) = (matrix.shape()[0], matrix.shape()[1]);
     // For each of a row's two searches: the digits found, and the rank among the keys that start with them.

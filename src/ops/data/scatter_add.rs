@@ -1,4 +1,4 @@
-//! Adding to indexed places, with bits that repeat: a stable sort by index, and then a sum for each run.
+//! Deterministic scatter-add: a stable sort by index, and then a segmented sum over each run of equal indices.
 
 use super::search_sorted::{Side, searchsorted};
 use super::segments::range_sums;
@@ -10,8 +10,8 @@ use crate::ops::{self, check_operand};
 use crate::runtime::layout::{Dims, Layout};
 use crate::runtime::{Pending, Stream, Tensor, Untyped, Work};
 
-/// As [`scatter`](crate::ops::scatter), but adds the values to the target, and all of those whose index repeats. It uses
-/// no float atomics, so its bits repeat.
+/// `target[indices] += values` along `axis`, where a repeated index adds all its values. The arguments are as for
+/// [`scatter`](crate::ops::scatter). It uses no float atomics, so every run gives the same bits.
 ///
 /// ```
 /// # use warpline::{Engine, ops};
@@ -23,7 +23,7 @@ use crate::runtime::{Pending, Stream, Tensor, Untyped, Work};
 /// ```
 ///
 /// # Errors
-/// If an index is out of range, nothing is added.
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) if an index is out of range, and then nothing is added.
 #[doc(alias = "index_add_", alias = "add.at")]
 pub fn scatter_add<T>(
     stream: &Stream,
@@ -52,7 +52,7 @@ pub fn scatter_add_or_skip<T>(
     add(stream, target.cast_mut(), axis, indices, values.as_untyped(), None)
 }
 
-/// `report` is the check of the indices, if a fault is to stop every addition.
+/// With `report`, which is the result of checking the indices, one bad index stops every addition.
 fn add(
     stream: &Stream,
     target: &mut Tensor,

@@ -41,6 +41,9 @@ pub enum Side {
 /// assert_eq!(stream.download(&ops::searchsorted(&stream, &sorted, &values, Side::Right)?).wait()?, [3, 4]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] unless `sorted` has one axis, and the type of `values`. Its order is not checked.
 #[doc(alias = "bucketize", alias = "digitize", alias = "lower_bound")]
 pub fn searchsorted<T>(stream: &Stream, sorted: &Tensor<T>, values: &Tensor<T>, side: Side) -> Result<Tensor<u32>> {
     check_real(stream, "searchsorted", sorted)?;
@@ -84,7 +87,8 @@ fn precedes(side: Side, element: Expr<Untyped>, value: Expr<Untyped>) -> Mask {
 
 type Search = (AnyIn, AnyIn, Out<u32>, Word, Word);
 
-/// The row is searched as if its last element were repeated up to `2^depth`. That element is compared apart.
+/// The row is searched as if its last element were repeated up to a length of `2^depth`. A value that belongs after
+/// that element is found by one more comparison, at the end.
 fn body(k: Context, (side, held): (Side, Option<u32>), (sorted, values, places, len, depth): Search) {
     let (threads, levels) = (k.threads() as usize, held.unwrap_or(0));
     let element = |count: Expr<u32>| sorted.load::<Untyped>(count.min(len) - 1);

@@ -1,8 +1,8 @@
-//! Sums over ranges of rows, which may be of any lengths.
+//! Segmented reduction: sums over ranges of rows, which may be of any lengths.
 //!
-//! The rows are summed in groups of 32, those sums again in groups of 32, and so on. A range is then at most 62 terms at
-//! each level: those before its first whole group, and those after its last. So no thread's work depends on the longest
-//! range, nothing is atomic, and a NaN reaches only the ranges that hold it.
+//! The rows are summed in groups of 32, those sums again in groups of 32, and so on. A range is then at most 62 terms
+//! at each level: those before its first whole group, and those after its last. So no thread's work depends on the
+//! longest range, nothing is atomic, and a NaN reaches only the ranges that hold it.
 
 use super::THREADS;
 use crate::backend::Grid;
@@ -15,8 +15,8 @@ use crate::runtime::{Stream, Tensor, Untyped, Work};
 const GROUP_BITS: u32 = 5;
 const GROUP: usize = 1 << GROUP_BITS;
 
-/// The sums of `x` along its first axis, from each of `offsets` up to the next, so one fewer than the offsets. A segment
-/// that is empty or runs backwards sums to zero, and an offset past the end counts as the end. Bits repeat.
+/// `y[i] = sum(x[offsets[i]..offsets[i + 1]])` along the first axis. A segment that is empty or runs backwards sums to
+/// zero, and an offset past the end counts as the end. Every run gives the same bits.
 ///
 /// ```
 /// # use warpline::{Engine, ops};

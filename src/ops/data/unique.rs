@@ -1,7 +1,8 @@
 //! The distinct elements.
 //!
-//! Few distinct values of up to 32 bits are found by a hash set that stays in the cache, in one read of the data. If the
-//! set overflows, the data is sorted instead. The result is sorted either way, so the order of insertion cannot show.
+//! Few distinct values of up to 32 bits are found by a hash set that stays in the cache, in one read of the data. If
+//! the set overflows, the data is sorted instead. The result is sorted either way, so the order of insertion cannot
+//! show.
 
 use super::compact::compact;
 use super::{ITEMS, THREADS, check_countable, check_real, flatten, launches};
@@ -20,7 +21,7 @@ const MAX_SLOT_BITS: u32 = 20;
 /// A longer run of taken slots counts as an overflow.
 const MAX_PROBES: u32 = 16;
 
-/// The distinct elements, in ascending order. The two zeros count as one, and so do all NaNs, which come last.
+/// The distinct elements, in ascending order. -0 and +0 count as one, and so do all NaNs, which come last.
 ///
 /// [`searchsorted`](super::searchsorted) of `x` in the result gives NumPy's `return_inverse`, and
 /// [`bincount`](super::bincount) of that its `return_counts`.

@@ -10,7 +10,7 @@ const MAX_MULTIPLICATIONS: u128 = 1 << 54;
 /// A launch takes a multiple of this many rows.
 const STRIP: usize = 128;
 
-/// Refuses a product that only broadcasting can describe, and that would all but never end.
+/// Refuses a product so large that only broadcast views can describe it, since it would run almost for ever.
 pub fn check(device: &Capabilities, a: &Tensor, b: &Tensor, results: usize, k: usize) -> Result<()> {
     let stored = a.layout().span().max(b.layout().span());
     let why = if k > stored.max(device.default_memory_cap() / a.dtype().size()) {

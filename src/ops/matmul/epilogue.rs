@@ -1,4 +1,4 @@
-//! The options of a fused product.
+//! The epilogue of a fused product: a bias, an activation and a residual.
 
 use super::Terms;
 use crate::build::abi::DType;
@@ -6,7 +6,8 @@ use crate::error::{Error, Result, require};
 use crate::ops::Activation;
 use crate::runtime::{Stream, Tensor, Untyped};
 
-/// The options of [`matmul_fused`](crate::ops::matmul_fused).
+/// What [`matmul_fused`](crate::ops::matmul_fused) does to its sums before it stores them:
+/// `activation(sum + bias) + residual`.
 #[derive(Debug)]
 #[must_use]
 pub struct Epilogue<'a, T = Untyped> {
@@ -31,7 +32,7 @@ impl<T> Clone for Epilogue<'_, T> {
 impl<T> Copy for Epilogue<'_, T> {}
 
 impl<'a, T> Epilogue<'a, T> {
-    /// One that does nothing.
+    /// An epilogue that leaves the sums as they are.
     pub fn new() -> Self {
         Self::default()
     }
@@ -58,13 +59,14 @@ impl<'a, T> Epilogue<'a, T> {
 }
 
 impl Epilogue<'_> {
-    /// In place of an activation and a residual, a gate that [it can apply](super::gate::is_in_epilogues).
+    /// Replaces the activation and the residual by a gate, which must be one that [an epilogue can
+    /// apply](super::gate::is_in_epilogues).
     #[cfg_attr(not(feature = "nn"), allow(dead_code))]
     pub(crate) fn gate(self, activation: Activation) -> Self {
         Self { activation: Some(activation), has_gate: true, residual: None, ..self }
     }
 
-    /// The result's columns, for a product with `n`.
+    /// The result's columns, if the product has `n`. A gate halves them.
     pub(super) fn outputs(&self, n: usize) -> usize {
         n >> u32::from(self.has_gate)
     }
@@ -84,7 +86,7 @@ impl Epilogue<'_> {
         }
     }
 
-    /// Lends its terms for a result of `shape`, which the kernels see as `dense`.
+    /// Calls `body` with the epilogue as contiguous [`Terms`], for a result of `shape` that the kernels see as `dense`.
     pub(super) fn with_terms(
         &self,
         stream: &Stream,

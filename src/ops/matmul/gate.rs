@@ -1,4 +1,5 @@
-//! A gated product, as in SwiGLU: half of its outputs go through an activation, and multiply the other half.
+//! Gated linear units (SwiGLU, GeGLU): `activation(gate) * value`, where the gates and the values are each half of a
+//! product's outputs.
 
 use crate::build::abi::DType;
 use crate::error::Result;
@@ -6,7 +7,8 @@ use crate::ops::{Activation, map};
 use crate::runtime::layout::Dims;
 use crate::runtime::{Stream, Tensor};
 
-/// In an epilogue, runs of this many gates and of their values alternate, so that one thread holds both.
+/// For an epilogue, the outputs alternate between this many gates and their values, so that one thread holds a gate and
+/// its value.
 pub const RUN: usize = 32;
 
 /// Whether an epilogue can apply this gate, for a result of `dtype`.
@@ -15,7 +17,7 @@ pub fn is_in_epilogues(activation: Activation, dtype: DType) -> bool {
     dtype.size() == 2 && matches!(activation, Activation::Gelu | Activation::GeluTanh | Activation::Silu)
 }
 
-/// From all the gates and then all the values along the first axis, to alternating runs.
+/// Reorders the first axis from `[gates, values]` to alternating runs of [`RUN`].
 #[cfg_attr(not(feature = "nn"), allow(dead_code))]
 pub fn interleave(stream: &Stream, outputs: &Tensor) -> Result<Tensor> {
     let runs = outputs.reshape([2, outputs.shape()[0] / (2 * RUN), RUN, outputs.shape()[1..].iter().product()])?;

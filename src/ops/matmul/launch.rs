@@ -1,4 +1,5 @@
-//! One launch of any of the kernels that share `schedule.cuh` and `epilogue.cuh`, or their arguments.
+//! One launch of a GEMM kernel. All but the thin and the tiled kernels share the arguments of `schedule.cuh` and
+//! `epilogue.cuh`, which are filled in here.
 
 use super::bounds::tensor_core_flops;
 use super::method::{Family, Method, Reading};
@@ -19,7 +20,7 @@ use crate::runtime::{Stream, Tensor};
 pub struct Scoring {
     /// 8 or 64 columns.
     pub group: usize,
-    /// For a plan that finds norms by itself.
+    /// Only a kernel that computes the rows' norms itself needs this.
     pub metric: Metric,
 }
 
@@ -34,14 +35,14 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// `output` is C, or with `scoring` the maxima.
+    /// `output` is C, or with `scoring`, the group maxima.
     pub fn run(&self, stream: &Stream, output: &mut Tensor, new_moments: Option<&mut Tensor<f32>>) -> Result<()> {
         let Self { plan, sizes, a, b, terms, scoring } = *self;
         let (Sizes { batches, m, n, k }, Reading { transposed, grain, epilogue, .. }) = (sizes, plan.reading);
         let Method { family, rows, columns, slice, stages, cluster, .. } = *plan.method;
         let (m_tiles, n_tiles) = (m.div_ceil(rows * cluster), n.div_ceil(columns));
         let tiles = batches * plan.parts * m_tiles * n_tiles;
-        // Blocks that stay fetch the next tile while they finish the last.
+        // Persistent blocks fetch the next tile while they finish the last.
         let stays = matches!(family, Family::PingPong | Family::Wgmma) || (family == Family::Mma && rows >= 128);
         let holds_weights = family == Family::PingPong && holds_weights(stream.capabilities(), &plan.problem);
         let together = if holds_weights { n_tiles } else { cluster };

@@ -1,4 +1,5 @@
-//! The ways to multiply: a main loop and a tile. The kernels' own `//@ variant` lines are the only list of them.
+//! The GEMM methods, each of which is a main loop and a tile. The kernels' own `//@ variant` lines are the only list of
+//! them.
 
 use std::sync::LazyLock;
 
@@ -39,7 +40,7 @@ pub struct Method {
     pub slice: usize,
     pub stages: usize,
     pub cluster: usize,
-    /// In a tuning table: as it is, and with split-K.
+    /// Its names in a tuning table, without and with split-K.
     pub names: [String; 2],
     variants: Vec<Variant>,
 }
@@ -54,11 +55,11 @@ struct Variant {
     grain: usize,
 }
 
-/// How a method takes its operands.
+/// How a method reads A and B.
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
     pub transposed: [bool; 2],
-    /// Whether each needs a copy first.
+    /// Whether each operand must first be copied into aligned rows.
     pub packs: [bool; 2],
     pub grain: usize,
     pub epilogue: usize,
@@ -128,7 +129,7 @@ impl Method {
         matches!(self.family, Family::Thin | Family::Tiled)
     }
 
-    /// Whether a search on it finds the norms of B's rows by itself.
+    /// Whether, in a search, its kernel also computes the norms of B's rows.
     pub fn computes_norms(&self) -> bool {
         matches!((self.family, self.rows), (Family::Mma, ..=64) | (Family::Wide, 32))
     }
@@ -153,7 +154,7 @@ impl Method {
         }
     }
 
-    /// The way that copies least. `None` if the device runs no variant for this problem.
+    /// The variant that copies the least of the operands. `None` if the device runs no variant for this problem.
     pub fn reading(&self, device: &Capabilities, problem: &Problem) -> Option<Reading> {
         let epilogue = self.epilogue_for(problem)?;
         // TMA and the shaders read nothing past a row's end.

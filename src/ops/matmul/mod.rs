@@ -1,4 +1,4 @@
-//! The matrix product.
+//! The matrix product (GEMM).
 
 mod bounds;
 mod epilogue;
@@ -49,6 +49,7 @@ use crate::runtime::{Element, Stream, Tensor, Work};
 /// assert_eq!(stream.download(&gram).wait()?, [5.0, 11.0, 11.0, 25.0]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+#[doc(alias = "gemm", alias = "bmm", alias = "dot")]
 pub fn matmul<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>) -> Result<Tensor<T>> {
     matmul_fused(stream, a, b, Epilogue::new())
 }
@@ -65,6 +66,7 @@ pub fn matmul<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>) -> Result<Tensor
 /// assert_eq!(stream.download(&y).wait()?, [0.0, 7.0]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+#[doc(alias = "addmm", alias = "linear")]
 pub fn matmul_fused<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>, epilogue: Epilogue<'_, T>) -> Result<Tensor<T>> {
     product(stream, a.as_untyped(), b.as_untyped(), epilogue.untyped(), a.dtype()).map(Tensor::cast)
 }
@@ -80,6 +82,9 @@ pub fn matmul_fused<T>(stream: &Stream, a: &Tensor<T>, b: &Tensor<T>, epilogue: 
 /// assert_eq!(stream.download(&square).wait()?, [90_000.0]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::Unsupported`] for any other `O`.
 pub fn matmul_as<O: Element, T>(
     stream: &Stream,
     a: &Tensor<T>,
@@ -134,7 +139,7 @@ pub(crate) fn product(stream: &Stream, a: &Tensor, b: &Tensor, epilogue: Epilogu
         (a, b) = (a.view(tall), b.slice(0, ..1)?);
     }
 
-    // A lone column is as well a lone row, which suits more kernels.
+    // A result of one column has the same layout as its transpose, and more kernels suit one row.
     if b.shape()[1] == 1 && epilogue.bias.is_none() {
         (a, b) = (b, a);
     }

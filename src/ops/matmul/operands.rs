@@ -1,4 +1,5 @@
-//! The fast kernels read whole chunks of rows that start on one. Other operands go through padded scratch.
+//! The layouts of a product's operands. The fast kernels read rows that are aligned to 16 bytes, in whole chunks of 16.
+//! Any other operand is first packed into padded scratch.
 
 use crate::backend::Grid;
 use crate::build::abi::DType;
@@ -14,9 +15,10 @@ pub const CHUNK: usize = 16;
 pub struct Storage {
     /// Whether k comes before the rows.
     pub is_transposed: bool,
-    /// The bytes that each stored row starts on a multiple of, up to a chunk; 0 if it is not contiguous.
+    /// The alignment in bytes of every stored row's start, up to a chunk. It is 0 if rows are not contiguous, or
+    /// overlap.
     pub start: usize,
-    /// The same for both its start and its end.
+    /// The alignment that both a row's start and its end have.
     pub ends: usize,
     /// In elements: the stride of its stored rows, what it spans, and what a copy would hold.
     pub pitch: usize,

@@ -1,10 +1,11 @@
-//! How `cuda/ops/matmul/linear_wgmma.cu` shares out its tiles.
+//! The tiles of the ping-pong kernel, `cuda/ops/matmul/linear_wgmma.cu`, in which two warpgroups take turns at the
+//! tensor cores.
 
 use super::problem::Problem;
 use super::terms::Kind;
 use crate::backend::Capabilities;
 
-/// The width of its tile.
+/// The width of the kernel's tile.
 pub const COLUMNS: usize = 192;
 /// The longest k of halves for which a block can hold its weights.
 const RESIDENT_DEPTH: usize = 384;

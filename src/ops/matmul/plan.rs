@@ -1,4 +1,5 @@
-//! The one planner of products. It lists the candidates, and takes the quickest by the engine's tuning table.
+//! The GEMM planner, a cost model. It lists every main loop, tile and split-K that could serve, and takes the quickest
+//! by the engine's tuning table.
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -22,7 +23,8 @@ const LAUNCH: f64 = 2.5;
 const MAX_INDEX: usize = (1 << 31) - 1024;
 /// The longest sum of `i8` products that cannot overflow.
 const MAX_INTEGER_DEPTH: usize = (1 << 17) - 1;
-/// The longest sum of e4m3 products that a tile with no room to promote its sums keeps within the stated error.
+/// Wide tiles have no room to promote their sums of e4m3 products to `f32`, and stay within the stated error only up to
+/// this k.
 const MAX_UNPROMOTED_DEPTH: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
@@ -95,7 +97,7 @@ impl Plan {
         whole.into_iter().chain(split).filter_map(|plan| plan.within_limits(device))
     }
 
-    /// With k in parts, if the tiles alone would leave half of the device idle.
+    /// The split-K form of this plan, if its tiles alone would leave half of the device idle.
     fn split(self, device: &Capabilities) -> Option<Self> {
         let Problem { sizes: Sizes { batches, k, .. }, purpose, .. } = self.problem;
         let step = if self.method.has_tensor_cores() { 128 } else { 32 };
@@ -142,7 +144,7 @@ impl Plan {
         (steps.is_none() || can_cut).then_some(Self { steps, ..self })
     }
 
-    /// How many times more its work counts against a watchdog than the same on tensor cores.
+    /// How much more an operation of this plan counts against a watchdog than one on tensor cores.
     pub(super) fn slowness(&self) -> u64 {
         let plain = Capabilities::TENSOR_CORE_SPEEDUP * Capabilities::flops_per_multiplication(self.problem.dtype) / 2;
         if self.method.has_tensor_cores() { 1 } else { plain }
@@ -152,7 +154,7 @@ impl Plan {
         &self.method.names[usize::from(self.parts > 1)]
     }
 
-    /// Whether a search on it finds the norms of B's rows by itself.
+    /// Whether, in a search, its kernel also computes the norms of B's rows.
     pub fn computes_norms(&self) -> bool {
         self.method.computes_norms()
     }
@@ -168,7 +170,7 @@ impl Plan {
         tiles.saturating_mul(batches * self.parts)
     }
 
-    /// The thousands of operations of the busiest multiprocessor. Over a table's rate, that gives microseconds.
+    /// The work of the busiest multiprocessor, in kFLOP. Divided by a table's GFLOP/s, it gives microseconds.
     pub fn work(&self, device: &Capabilities) -> f64 {
         let Method { family, rows, columns, .. } = *self.method;
         // A lone block of the kernels that fetch little ahead takes as long as several.

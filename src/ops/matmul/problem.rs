@@ -1,4 +1,5 @@
-//! What the planner knows of a product: `[batches, m, k]` by `[batches, n, k]`, and what becomes of its sums.
+//! What the planner knows of a product: its sizes, `[batches, m, k]` by `[batches, n, k]`, its layouts and its
+//! epilogue.
 
 use super::operands::Storage;
 use super::terms::{Kind, Terms};
@@ -41,7 +42,7 @@ pub struct Problem {
     pub dtype: DType,
     pub sizes: Sizes,
     pub purpose: Purpose,
-    /// `None` if no kernel for one kind of epilogue could serve.
+    /// `None` if the epilogue is not one of those that the ping-pong kernel is compiled for.
     pub kind: Option<Kind>,
     /// Of A and of B.
     pub storage: [Storage; 2],
@@ -53,14 +54,15 @@ impl Problem {
         Self { dtype: a.dtype(), sizes, purpose, kind: None, storage }
     }
 
-    /// With a result of `dtype`.
+    /// The product with this epilogue and a result of `dtype`.
     pub fn with_terms(a: &Tensor, b: &Tensor, terms: &Terms<'_>, dtype: DType) -> Self {
         let plain = if terms.is_empty() { Purpose::Sums } else { Purpose::Results };
         let purpose = if terms.norm.is_some() { Purpose::Deferred } else { plain };
         Self { kind: terms.kind(a.dtype(), dtype), ..Self::new(a, b, purpose) }
     }
 
-    /// Of new contiguous operands, with a result of halves where it can be one. A deferred norm comes with a GELU.
+    /// A product of new contiguous operands, whose result is of halves where it can be. A deferred norm comes with a
+    /// GELU.
     pub fn dense(dtype: DType, sizes @ Sizes { batches, m, n, k }: Sizes, purpose: Purpose) -> Self {
         let kind = match purpose {
             Purpose::Sums | Purpose::Results => Some(Kind::Project),

@@ -13,8 +13,8 @@ use crate::ops::{accumulator, reduce};
 use crate::runtime::{Stream, Tensor, split};
 
 impl Plan {
-    /// The contiguous `[batches, m, n]` of `dtype`, which is the operands' or their accumulator's. With scales it may be
-    /// any half type too. A gate halves n.
+    /// The contiguous `[batches, m, n]` of `dtype`, which is the operands' or their accumulator's. With scales it may
+    /// be any half type too. A gate halves n.
     pub fn results(&self, stream: &Stream, [a, b]: [&Tensor; 2], terms: &Terms<'_>, dtype: DType) -> Result<Tensor> {
         let Sizes { batches, m, n, .. } = self.problem.sizes;
         let wide = accumulator(a.dtype());
@@ -50,7 +50,8 @@ impl Plan {
         }
     }
 
-    /// The results of a product with a deferred norm and a residual, and their moments. n is a multiple of 8.
+    /// Runs a product with a deferred norm and a residual. It returns the result and its moments, which are the rows'
+    /// sums and sums of squares, for the next norm. n is a multiple of 8.
     #[cfg_attr(not(feature = "embed"), allow(dead_code))]
     pub fn close(&self, stream: &Stream, [a, b]: [&Tensor; 2], terms: &Terms<'_>) -> Result<(Tensor, Tensor<f32>)> {
         let Sizes { m, n, .. } = self.problem.sizes;

@@ -1,4 +1,4 @@
-//! The product of quantised matrices.
+//! The product of quantised matrices (W8A8, in int8 or FP8), with a scale for each row of each operand.
 
 use super::{Epilogue, Plan, Problem, Terms, bounds, multiply};
 use crate::build::abi::DType;
@@ -10,8 +10,8 @@ use crate::runtime::{Element, Stream, Tensor, Work};
 
 /// `activation(a @ b.t() + bias) + residual` of quantised operands, as `f16`, `bf16` or `f32`.
 ///
-/// `a` is `[..., k]` and `b` is `[n, k]`, as a linear layer's weights are; the result is `[..., n]`. `i8` runs on tensor
-/// cores from Turing on, and e4m3 on Hopper's. Other devices widen both operands to `f16`, in scratch.
+/// `a` is `[..., k]` and `b` is `[n, k]`, as a linear layer's weights are; the result is `[..., n]`. `i8` runs on
+/// tensor cores from Turing on, and e4m3 on Hopper's. Other devices widen both operands to `f16`, in scratch.
 ///
 /// Before it is rounded, a sum differs from that of the dequantised values by at most `k` units in the last place of
 /// an `f32`, taken of the sum of the terms' magnitudes. For e4m3 on Hopper, whose tensor cores keep fewer bits, the
@@ -26,6 +26,10 @@ use crate::runtime::{Element, Stream, Tensor, Work};
 /// assert!((stream.download(&y).wait()?[0] - 508.0).abs() < 1e-3);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] if the shapes are not those above, and [`Error::Unsupported`] for any other `O`.
+#[doc(alias = "_scaled_mm", alias = "scaled_mm")]
 pub fn matmul_scaled<O: Element, Q>(
     stream: &Stream,
     a: &Quantized<Q>,

@@ -1,17 +1,18 @@
-//! What is done to a product's sums before they are rounded, as `cuda/ops/matmul/include/epilogue.cuh` describes it.
+//! The epilogue as the kernels take it: what is done to a product's sums before they are rounded.
+//! `cuda/ops/matmul/include/epilogue.cuh` describes it.
 
 use crate::build::abi::DType;
 use crate::error::Result;
 use crate::ops::{Activation, map};
 use crate::runtime::{Stream, Tensor};
 
-/// All its tensors are contiguous.
+/// `activation(sum * row_scale * column_scale + bias) + residual`. All the tensors are contiguous.
 #[derive(Clone, Copy, Default)]
 pub struct Terms<'a> {
     /// For each row of A and of B, which are then one batch.
     pub row_scales: Option<&'a Tensor<f32>>,
     pub column_scales: Option<&'a Tensor<f32>>,
-    /// Of the result's type. With a norm it holds pairs.
+    /// It has the result's type. With a norm it holds pairs: a column's bias, and the residual's scale.
     pub bias: Option<&'a Tensor>,
     pub activation: Option<Activation>,
     /// Whether the activation is a gate that [an epilogue can apply](super::gate::is_in_epilogues). It has no residual.
@@ -24,7 +25,7 @@ pub struct Terms<'a> {
 /// A deferred norm: of the residual if there is one, and else of A. The only activation with it is GELU, or a gate.
 #[derive(Clone, Copy)]
 pub struct Norm<'a> {
-    /// From the product that made those rows. `None` takes them as they are.
+    /// The rows' sums and sums of squares, from the product that made them. With `None` the rows are not normalised.
     pub moments: Option<&'a Tensor<f32>>,
     pub epsilon: f32,
     pub is_rms: bool,

@@ -1,4 +1,4 @@
-//! A product with a few rows or a few columns, by `cuda/ops/matmul/matmul_thin.cu`.
+//! GEMV, and products with a few rows or a few columns, by `cuda/ops/matmul/matmul_thin.cu`.
 
 use super::bounds::tensor_core_flops;
 use super::plan::Plan;
@@ -17,7 +17,8 @@ pub fn suits(device: &Capabilities, Sizes { m, n, .. }: Sizes, depth: usize) -> 
     m.min(n) <= 16 && device.loop_budget.is_none_or(|budget| depth / DEEP_LANES <= budget / 2)
 }
 
-/// Fewer lanes spend less on adding their sums, and read longer runs of a transposed B. More fill the device.
+/// The threads that share out k. Fewer spend less on adding their sums, and read longer runs of a transposed B, but
+/// more are needed to fill the device.
 fn lanes(device: &Capabilities, columns: usize, depth: usize, along_k: bool) -> usize {
     let blocks = |lanes: usize| columns.saturating_mul(lanes) / BLOCK;
     let (mut lanes, fewest) = if along_k { (2 * DEEP_LANES, 4) } else { (DEEP_LANES, 1) };

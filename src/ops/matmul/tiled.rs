@@ -68,8 +68,8 @@ fn steps_in_a_launch(device: &Capabilities, dtype: DType, tile: usize) -> usize 
     steps.and_then(|steps| steps.try_into().ok()).unwrap_or(usize::MAX)
 }
 
-/// Of one tile, whose threads all work even where it is mostly empty. A smaller one waits for its loads, and so counts
-/// as the usual one.
+/// What one tile costs for each element of k. Its threads all work even where it is mostly empty. A small tile waits
+/// for its loads, and so counts as one of the usual size.
 fn flops_per_k(dtype: DType, tile: usize) -> u64 {
     tile.max(USUAL_TILE).pow(2) as u64 * Capabilities::flops_per_multiplication(dtype)
 }
@@ -84,7 +84,7 @@ pub fn run(stream: &Stream, plan: &Plan, [a, b]: [&Tensor; 2], c: &mut Tensor) -
     if plan.parts == 1 {
         return multiply(stream, tile, a, b, c);
     }
-    // The whole parts are a batch, and the rest is another.
+    // The full-length parts of k run as one batched product, and the short last part as another.
     let (whole, rest) = (k / depth, k % depth);
     for (first, parts, len) in [(0, whole, depth), (whole, 1, rest)].into_iter().filter(|part| part.1 * part.2 > 0) {
         let cut = |x: &Tensor| {

@@ -1,4 +1,4 @@
-//! The pass over all the data, which keeps each group's best score.
+//! The first pass of a search, which reads all the data and keeps only the group maxima: each group's best score.
 
 use super::scores::{Columns, Scorer};
 use super::{MAX_SCORES, Metric, Part, TILE};
@@ -48,7 +48,7 @@ pub fn find(scorer: &Scorer<'_>, part: &Part, maxima: &mut Tensor) -> Result<boo
 }
 
 fn in_registers(scorer: &Scorer<'_>, plan: &Plan, part: &Part, maxima: &mut Tensor) -> Result<()> {
-    // Terms that were kept make any metric a dot product.
+    // With the terms that an index has kept, any metric ranks as `dot + term`.
     let (stream, metric) = (scorer.stream, if part.terms.is_some() { Metric::Dot } else { scorer.metric });
     let has_terms = part.terms.is_some() || (metric != Metric::Dot && !plan.computes_norms());
     let mask = |live: &Tensor<u8>| map(stream, live, |live| live.ne(0).select(live.cast::<f32>() * 0.0, f32::NAN));

@@ -1,8 +1,8 @@
-//! Exact nearest-neighbour search.
+//! Exact, brute-force search for the k nearest neighbours (k-NN).
 //!
-//! One pass over the data keeps only the best score in each group of rows. A query's best k rows
-//! lie in its best k groups, so only those groups are scored again, and sorted. A batched Euclidean search
-//! first settles the groups whose rank the rounding of that pass leaves in doubt.
+//! One pass over the data keeps only the best score in each group of rows. A query's best k rows lie in its best k
+//! groups, so only those groups are scored again, and sorted. A batched Euclidean search first *settles* the groups
+//! whose rank that pass's rounding leaves in doubt, by their exact distances.
 
 mod maxima;
 mod scores;
@@ -37,10 +37,12 @@ const MAX_K: usize = 1 << 16;
 pub enum Metric {
     /// The dot product, largest first.
     #[default]
+    #[doc(alias = "METRIC_INNER_PRODUCT")]
     Dot,
     /// The cosine, largest first. It is 0 with a vector of zeros.
     Cosine,
     /// The Euclidean distance, smallest first.
+    #[doc(alias = "METRIC_L2", alias = "euclidean")]
     L2,
 }
 
@@ -70,8 +72,9 @@ impl<'a> Search<'a> {
         Self { live: Some(mask), ..self }
     }
 
-    /// What to add to each row's dot product to rank it, which saves a pass: 0, or for a distance minus half its squared
-    /// norm, summed by at least [`lanes_for`] threads. A dead row has -infinity. It is contiguous, and not for the cosine.
+    /// A term for each row, such that `dot + term` ranks it. Keeping these saves a pass. The term is 0 for the dot
+    /// product, and -infinity for a dead row. For a distance it is `-|row|² / 2`, summed by at least [`lanes_for`]
+    /// threads. The tensor is contiguous, and the cosine cannot take one.
     #[cfg(feature = "index")]
     pub(crate) fn terms(self, terms: &'a Tensor<f32>) -> Self {
         Self { terms: Some(terms), ..self }
@@ -116,6 +119,11 @@ impl Part {
 /// assert_eq!(stream.download(&found.indices).wait()?, [2, 0]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] if the vectors differ in length or type, or the mask does not have a byte for each row.
+/// [`Error::Unsupported`] for any other type, or if `k` or the dimensions exceed 65,536.
+#[doc(alias = "knn")]
 pub fn nearest<T>(
     stream: &Stream,
     queries: &Tensor<T>,
@@ -228,7 +236,7 @@ fn flops_per_query(parts: &[Part], rescored: usize) -> u64 {
     parts.iter().map(of_part).max().unwrap_or(0)
 }
 
-/// The parts, and the groups in all. Each part starts a group.
+/// Cuts the segments into parts, and also returns the number of groups. Each part starts a new group.
 fn cut<T>(stream: &Stream, segments: &[&Tensor<T>], search: Search<'_>, group: usize) -> Result<(Vec<Part>, usize)> {
     let live = search.live.map(|mask| stream.contiguous(mask.as_untyped())).transpose()?;
     let (mut parts, mut first_row, mut first_group) = (Vec::new(), 0, 0);
@@ -263,7 +271,7 @@ fn by_rows(scorer: &Scorer<'_>, parts: &[Part], total: usize, k: usize) -> Resul
         all.with_layout(own, |scores| scorer.run(part, Columns::Rows, scores.cast_mut()))?;
     }
     let best = select::ranked(stream, &all, None, k)?[1].clone().cast();
-    // This marks those that are dead.
+    // Scoring the chosen rows again gives their ids, with `u32::MAX` for any that is dead.
     let (mut scores, mut ids) = (stream.empty([1, k])?, stream.empty([1, k])?);
     parts.iter().try_for_each(|part| scorer.run(part, Columns::Chosen(&best, &mut ids), &mut scores))?;
     Ok([scores.cast(), ids.cast()])
@@ -281,7 +289,7 @@ fn by_groups(scorer: &Scorer<'_>, parts: &[Part], groups: usize, k: usize) -> Re
     if scorer.metric == Metric::L2 && count > 1 && groups > k {
         settle::settle(scorer, parts, &mut maxima, k, has_computed_norms)?;
     }
-    // In the order of their rows, so that equal scores go by row.
+    // The chosen groups ascend, so that equal scores go by row.
     let chosen = select::positions(stream, &maxima, k.min(groups))?;
 
     let shape = [count, chosen.shape()[1] * scorer.group];

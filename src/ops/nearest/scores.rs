@@ -24,7 +24,7 @@ pub struct Scorer<'a> {
     pub group: usize,
 }
 
-/// What a row of scores is of.
+/// What the columns of a matrix of scores stand for.
 pub enum Columns<'a> {
     /// The part's rows.
     Rows,
@@ -37,7 +37,7 @@ pub enum Columns<'a> {
 }
 
 impl Scorer<'_> {
-    /// What turns a dot product with each row into its rank.
+    /// Each row's term. A row ranks by `dot * term` for the cosine, and otherwise by `dot + term`.
     pub fn terms(&self, part: &Part) -> Result<Tensor<f32>> {
         if let Some(kept) = &part.terms {
             return kept.unsqueeze(0);

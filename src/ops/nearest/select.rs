@@ -1,5 +1,5 @@
-//! The best k of each row of scores. A search's rows are few and short, so on CUDA, where the launches of the general
-//! method would take longer than the search, `cuda/ops/nearest/select_rows.cu` does it in one or two.
+//! Top-k selection from each row of scores. A search's rows are few and short, so the launches of the general method
+//! would take longer than the search. On CUDA, `cuda/ops/nearest/select_rows.cu` needs only one or two.
 
 use crate::backend::Grid;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub fn ranked(stream: &Stream, scores: &Tensor, ids: Option<&Tensor>, k: usize) 
     Ok([values, ids.map_or(Ok(positions.clone()), |ids| take_along_rows(stream, ids, &positions))?])
 }
 
-/// The positions of the same, in ascending order.
+/// The positions of each row's largest `k` scores, in ascending order of position.
 pub fn positions(stream: &Stream, scores: &Tensor, k: usize) -> Result<Tensor<u32>> {
     if has_kernel(stream, k) {
         return in_sections(stream, scores, None, k, false).map(|[_, positions]| positions.cast());

@@ -1,4 +1,6 @@
-//! Makes the group maxima of a batched Euclidean search rank exactly, by `cuda/ops/nearest/settle_groups.cu`.
+//! Makes the group maxima of a batched Euclidean search rank exactly. Their score, `q·r - |r|² / 2`, cancels far from
+//! the origin. So `cuda/ops/nearest/settle_groups.cu` bounds its error, and sums `|q - r|²` for the groups whose rank
+//! is in doubt.
 
 use super::scores::{Scorer, lanes_for};
 use super::{Part, most_at_once, select};

@@ -1,4 +1,4 @@
-//! Sum, mean, minimum and maximum.
+//! Reductions: sum, mean, minimum and maximum, by a tree of one or more passes.
 
 mod over;
 mod plan;
@@ -16,7 +16,7 @@ use crate::runtime::kernels::Reduce;
 use crate::runtime::layout::{Dims, Layout};
 use crate::runtime::{Stream, Tensor, Work};
 
-/// In the kernel's order.
+/// The kernel numbers the operations in this order.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Op {
     Sum,
@@ -67,24 +67,39 @@ pub fn sum_as<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes, dtype: 
     over_axes(stream, "sum", Op::Sum, &x, &axis.into_over(), dtype)
 }
 
-/// The mean, with `axis` as for [`sum`]. It is NaN over no elements. Integers are refused, because
-/// their own type cannot hold it.
+/// The mean, with `axis` as for [`sum`]. It is NaN over no elements.
+///
+/// # Errors
+/// [`Error::Unsupported`] for integers, because their own type cannot hold a mean.
 pub fn mean<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
     over_axes(stream, "mean", Op::Mean, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
-/// The smallest element, with `axis` as for [`sum`]. A NaN wins, and -0 is below +0. It is an error
-/// over no elements.
+/// The smallest element, with `axis` as for [`sum`]. A NaN propagates, and -0 is below +0.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[4, 1, 2, 3], [2, 2])?;
+/// assert_eq!(stream.download(&ops::min(&stream, &x, 0)?).wait()?, [2, 1]);
+/// assert_eq!(stream.download(&ops::max(&stream, &x, None)?).wait()?, [4]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] over no elements, and [`Error::Unsupported`] for complex numbers, which have no order.
+#[doc(alias = "amin")]
 pub fn min<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
     over_axes(stream, "min", Op::Min, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
 /// The largest element; otherwise as [`min`].
+#[doc(alias = "amax")]
 pub fn max<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes) -> Result<Tensor<T>> {
     over_axes(stream, "max", Op::Max, x.as_untyped(), &axis.into_over(), x.dtype()).map(Tensor::cast)
 }
 
-/// The sums along an axis, rounded once to `dtype`, whose accumulator `x` holds.
+/// The sums along an axis, rounded once to `dtype`. `x` may have the type of its accumulator.
 pub(super) fn total(stream: &Stream, x: &Tensor, axis: isize, dtype: DType) -> Result<Tensor> {
     reduce(stream, "sum", Op::Sum, x, Some(axis), dtype)
 }
@@ -182,8 +197,8 @@ pub(crate) fn by_groups(stream: &Stream, op: Op, x: &Tensor, group: usize, outpu
 /// More elements than any device holds. A view can stand for enough to keep one busy for years.
 const MAX_READS: u64 = 1 << 40;
 
-/// `x` as `[outer, inner, len]`, copied only if no strides can say it. With no `axis`, the other two
-/// are still to be reduced.
+/// `x` as `[outer, inner, len]`, where `len` is `axis`. It is copied only if no view has that shape. With no `axis`,
+/// the caller must reduce `outer` and `inner` too.
 pub(super) fn as_three_axes(stream: &Stream, x: &Tensor, axis: Option<usize>) -> Result<Tensor> {
     if x.len() as u64 > MAX_READS {
         return Err(Error::Unsupported(format!("a reduction reads at most 2^40 elements, not shape {:?}", x.shape())));

@@ -11,7 +11,7 @@ const THREADS: usize = 256;
 const BYTES_PER_LANE: usize = 256;
 /// A lane of a short row still gets one round of four 16-byte loads.
 const MIN_BYTES_PER_LANE: usize = 64;
-/// The same two, in elements, where the reduced axis is not the dense one.
+/// Where the reduced axis is not the contiguous one, a lane's usual and least shares are counted in elements.
 const ITEMS_PER_LANE: usize = 64;
 const MIN_ITEMS_PER_LANE: usize = 8;
 /// Outputs side by side in such a block: two warps' worth of neighbouring memory.

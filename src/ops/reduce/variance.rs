@@ -6,8 +6,8 @@ use crate::error::Result;
 use crate::ops::{accumulator, check_float, map, map_in_place};
 use crate::runtime::{Stream, Tensor, Untyped, Work};
 
-/// The sum of squared distances from the mean, over the count less `ddof`: 0 for a population, as in NumPy, and 1 for a
-/// sample, as in PyTorch. `axis` is as for [`sum`](super::sum). Data far from zero loses no precision.
+/// The variance, `sum((x - mean)²) / (n - ddof)`. `ddof` is 0 for a population, as in NumPy, and 1 for a sample, as in
+/// PyTorch. `axis` is as for [`sum`](super::sum). Data far from zero loses no precision.
 ///
 /// ```
 /// # use warpline::{Engine, ops};
@@ -18,7 +18,8 @@ use crate::runtime::{Stream, Tensor, Untyped, Work};
 /// ```
 ///
 /// # Errors
-/// Integers and complex numbers are refused, because the result would have another type.
+/// [`Error::Unsupported`](crate::Error::Unsupported) for integers and complex numbers, because the result would have
+/// another type.
 #[doc(alias = "variance", alias = "std")]
 pub fn var<T>(stream: &Stream, x: &Tensor<T>, axis: impl ReducedAxes, ddof: usize) -> Result<Tensor<T>> {
     check_float(stream, "var", x)?;

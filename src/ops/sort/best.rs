@@ -1,7 +1,8 @@
 //! The position of the best element along an axis of a contiguous tensor: `argmax` and `argmin`.
 //!
-//! Several lanes take turns at a line's elements, so a warp reads neighbours along whichever axis is the dense one. The
-//! lanes of a dense line meet by shuffles, and the same kernel then reduces what winners are left. Bound by memory.
+//! Several threads stride over a line's elements, so a warp reads neighbours along whichever axis is contiguous. The
+//! threads of a contiguous line combine their winners by shuffles, and further passes of the same kernel reduce those
+//! that are left. Bound by memory.
 
 use super::Order;
 use crate::backend::{Capabilities, Grid};
@@ -10,7 +11,7 @@ use crate::kernel::{AnyIn, AnyOut, BuiltIn, Context, Expr, In, MAX_LEN, Mask, Ou
 use crate::runtime::layout::Dims;
 use crate::runtime::{Stream, Tensor, Untyped};
 
-/// A lane takes at least this many loads if the line is shared further, and at most that many.
+/// The fewest loads for each thread of a line that several teams share, and the most for any thread.
 const LOADS: [usize; 2] = [16, 4096];
 
 #[derive(Clone, Copy, Hash)]
@@ -24,7 +25,8 @@ struct Pass {
 }
 
 impl Pass {
-    /// Also gives the neighbouring lanes that meet by shuffles, and the number of such teams for each line.
+    /// Also returns `[team, teams]`: the neighbouring threads that combine by shuffles, and the number of such teams
+    /// for each line.
     fn plan(
         device: &Capabilities,
         order: Order,

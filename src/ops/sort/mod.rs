@@ -1,4 +1,4 @@
-//! Sorting and selection. All are stable: equal elements keep their order, and the two zeros are equal.
+//! Sorting and top-k selection. All are stable: equal elements keep their order, and -0 equals +0.
 
 mod best;
 mod network;
@@ -58,6 +58,16 @@ pub fn argsort<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>
 }
 
 /// Sorts `keys` as [`sort`] does, and moves each of the same-shaped `values` with its key.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (keys, values) = (stream.upload(&[3, 1, 2], [3])?, stream.upload(&[30, 10, 20], [3])?);
+/// let (_, moved) = ops::sort_pairs(&stream, &keys, &values, -1)?;
+/// assert_eq!(stream.download(&moved).wait()?, [10, 20, 30]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+#[doc(alias = "sort_by_key")]
 pub fn sort_pairs<K, V>(
     stream: &Stream,
     keys: &Tensor<K>,
@@ -85,6 +95,10 @@ pub fn sort_pairs<K, V>(
 
 /// The `k` largest along the last axis, largest first. NaN is the largest of all. For those of a whole
 /// tensor, reshape it to one axis.
+///
+/// # Errors
+/// [`Error::InvalidInput`] if `k` exceeds the length of the last axis.
+#[doc(alias = "topk", alias = "argpartition")]
 pub fn top_k<T>(stream: &Stream, x: &Tensor<T>, k: usize) -> Result<TopK<T>> {
     check_operand(stream, x)?;
     let _operation = stream.operation("top_k", Work::bytes(x.bytes()));
@@ -94,13 +108,25 @@ pub fn top_k<T>(stream: &Stream, x: &Tensor<T>, k: usize) -> Result<TopK<T>> {
     Ok(TopK { values: rows.restore(stream, &values)?.cast(), indices: rows.restore(stream, &indices)?.cast() })
 }
 
-/// The position of the first largest element along `axis`, or with `None`, in the flattened tensor.
-/// A NaN wins. It is an error over no elements.
+/// The position of the first largest element along `axis`, or with `None`, in the flattened tensor. A NaN counts as the
+/// largest.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let x = stream.upload(&[1, 9, 9, 0], [4])?;
+/// assert_eq!(stream.download(&ops::argmax(&stream, &x, -1)?).wait()?, [1]);
+/// assert_eq!(stream.download(&ops::argmin(&stream, &x, -1)?).wait()?, [3]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] over no elements.
 pub fn argmax<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<u32>> {
     position_of_first(stream, "argmax", x, axis.into(), Order::Largest)
 }
 
-/// The position of the first smallest element; otherwise as [`argmax`].
+/// The position of the first smallest element, or of the first NaN. Otherwise it is as [`argmax`].
 pub fn argmin<T>(stream: &Stream, x: &Tensor<T>, axis: impl Into<Option<isize>>) -> Result<Tensor<u32>> {
     position_of_first(stream, "argmin", x, axis.into(), Order::Smallest)
 }

@@ -1,8 +1,8 @@
 //! Ascending sorts of short rows, by a bitonic network that works in registers.
 //!
 //! A block holds 4,096 slots, which are one or more rows padded to a power of two. In a round, each thread loads the 16
-//! slots whose numbers differ in four neighbouring bits, does those four stages, and stores them back. A key carries its
-//! position, which makes the sort stable. Bound by the comparisons.
+//! slots whose numbers differ in four neighbouring bits, does those four stages, and stores them back. A key carries
+//! its position, which makes the sort stable. Bound by the comparisons.
 
 use crate::backend::{Capabilities, Grid};
 use crate::build::abi::DType;
@@ -16,14 +16,14 @@ const ITEM_BITS: u32 = 4;
 const ITEMS: usize = 1 << ITEM_BITS;
 const SLOTS: usize = THREADS * ITEMS;
 
-/// A shorter row would be mostly padding.
+/// Whether the network can sort these rows. One of eight elements or fewer would be mostly padding.
 pub fn suits(device: &Capabilities, matrix: &Tensor) -> bool {
     matrix.dtype().size() <= 4
         && (ITEMS / 2 + 1..=SLOTS).contains(&matrix.shape()[1])
         && device.shared_bytes >= 8 * SLOTS
 }
 
-/// The sorted rows, and their positions. Unless those are wanted, they are empty.
+/// The sorted rows, and their positions. The positions are empty without `wants_positions`.
 pub fn sort(stream: &Stream, matrix: &Tensor, wants_positions: bool) -> Result<[Tensor; 2]> {
     let (dtype, count, len) = (matrix.dtype(), matrix.shape()[0], matrix.shape()[1]);
     let (plain, bits) = ([DType::U8, DType::I16, DType::U32][dtype.size() / 2], len.next_power_of_two().ilog2());
@@ -59,7 +59,7 @@ impl Keys {
         self.sign() | (self.sign() - 1)
     }
 
-    /// The two zeros have one key, and so have all NaNs.
+    /// An unsigned key that sorts as the element does. -0 and +0 share a key, and so do all NaNs.
     fn key(self, bits: Expr<u32>) -> Expr<u32> {
         let (sign, size) = (self.sign(), bits & (self.sign() - 1));
         let infinity: u32 = match self.dtype {
@@ -72,7 +72,8 @@ impl Keys {
         size.le(infinity).select((bits & sign).eq(0).select(size + sign, sign - size), self.largest())
     }
 
-    /// A key's bits, or where the key has lost them, what `reload` gives.
+    /// The element that has this key. The key of a zero or a NaN has lost bits, so `reload` fetches those elements
+    /// again.
     fn bits(self, key: Expr<u32>, reload: impl FnOnce(Mask) -> Expr<u32>) -> Expr<u32> {
         if self.dtype.is_integer() {
             return self.key(key);
@@ -94,7 +95,7 @@ impl Keys {
     }
 }
 
-/// An exclusive or of a slot's bits, under which no round has a bank conflict.
+/// An XOR swizzle of a slot's place in shared memory, under which no round has a bank conflict.
 fn swizzle(slot: Expr<u32>) -> Expr<u32> {
     (slot ^ (slot >> ITEM_BITS & 31)) % SLOTS
 }
@@ -110,8 +111,9 @@ fn order_pair(items: &mut [Entry], [low, high]: [usize; 2]) {
     };
 }
 
-/// Applies a stage for each of `partners`, which are the bits in which two items' numbers differ, to the slots that
-/// differ in the four bits from `lowest`. Within a merge of `2^merged` that descends, the slots are taken in reverse.
+/// Does one round, on the 16 slots whose numbers differ in the four bits from `lowest`. Each of `partners` is a stage,
+/// which compares item `i` with item `i ^ partner`. Within a merge of `2^merged` that descends, the slots are taken in
+/// reverse.
 fn round(k: Context, held: &[Shared<u32>], [lowest, merged, bits]: [Expr<u32>; 3], partners: &[usize]) {
     let first = (k.thread() >> lowest << (lowest + ITEM_BITS)) | (k.thread() & ((1 << lowest) - 1));
     let descends = merged.lt(bits) & (first >> merged & 1).eq(1);

@@ -1,5 +1,5 @@
-//! A stable radix sort of long rows: for each 8-bit digit, count, scan and scatter. No block waits
-//! for another, so it is the same on every device.
+//! A stable least-significant-digit (LSD) radix sort of long rows: for each 8-bit digit, count, scan and scatter. No
+//! block waits for another, so it is the same on every device.
 
 use super::Order;
 use crate::backend::{Capabilities, Grid};
@@ -28,7 +28,7 @@ struct Tile {
 }
 
 impl Tile {
-    /// The largest that fits, once there are keys enough to fill the device with them.
+    /// The largest tile that fits, once there are enough keys to fill the device with such tiles.
     fn plan(device: &Capabilities, table: &Table, dtype: DType, keys: usize, pairs: bool) -> Self {
         // As many items as stay in registers.
         let items = if dtype.is_float() {
@@ -58,7 +58,7 @@ impl Tile {
     }
 }
 
-/// The blocks that may sort pairs from Ampere on, by their names in a tuning table.
+/// The block sizes that may sort pairs from Ampere on, by their names in a tuning table.
 pub const PAIR_BLOCKS: [(&str, usize); 2] = [("256 threads", 256), ("512 threads", 512)];
 
 fn pair_threads(table: &Table) -> usize {

@@ -1,4 +1,4 @@
-//! The first k of each row in some order, with their positions.
+//! Top-k selection: the first k of each row in some order, with their positions.
 //!
 //! Cut a row into groups, and rank them by their best elements: its first k all lie in its first k
 //! groups. So one pass finds each group's best, the same method picks k groups, and a block sorts just
@@ -35,7 +35,7 @@ enum Method {
 }
 
 fn plan(capacity: usize, [rows, len]: [usize; 2], k: usize) -> Method {
-    // The square root balances the two sorts.
+    // Groups of `sqrt(len / k)` make the group maxima, `len / group`, as many as the candidates, `k * group`.
     let largest = (len / k).isqrt().next_power_of_two().min(capacity / k).min(256);
     let is_short = len <= capacity && (len < 8 * k || len <= 32 || (len <= 512 && rows <= 256));
     match largest.checked_ilog2() {
