@@ -1,4 +1,4 @@
-//! What a transform runs over.
+//! The axes, lengths and normalisation of a transform.
 
 use crate::error::{Result, require};
 use crate::runtime::layout::{Dims, Layout};
@@ -7,18 +7,27 @@ use crate::runtime::layout::{Dims, Layout};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Norm {
-    /// The inverse does.
+    /// The inverse transform divides by `n`.
     #[default]
     Backward,
-    /// Each divides by its square root, and so keeps the energy.
+    /// Both directions divide by `sqrt(n)`, and so keep the energy.
     Ortho,
-    /// The forward transform does.
+    /// The forward transform divides by `n`.
     Forward,
 }
 
 /// The axes of a transform, with their lengths and its normalisation.
 ///
 /// An axis such as `-1`, or a list such as `[-2, -1]`, converts to it. A real transform halves the last of the list.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let image = stream.zeros::<f32>([4, 6])?;
+/// let axes = fft::Axes::new([-2, -1]).lengths([4, 8]).norm(fft::Norm::Ortho);
+/// assert_eq!(fft::rfft(&stream, &image, axes)?.shape(), [4, 5]); // 8 / 2 + 1 bins
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Axes {

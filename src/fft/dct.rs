@@ -1,4 +1,4 @@
-//! The cosine transform.
+//! The discrete cosine transform (DCT-II), through a real FFT of twice the length.
 
 use super::axes::{Axes, Norm};
 use super::kernel::{self, tables};
@@ -9,8 +9,8 @@ use crate::expr;
 use crate::ops;
 use crate::runtime::{Stream, Tensor, Work};
 
-/// The DCT-II, as `scipy.fft.dct` and `dctn` give by default: `y[k] = 2 sum(x[n] cos(pi k (2n + 1) / 2N))`. The axes may
-/// have lengths and a normalisation, as for any transform.
+/// The DCT-II, as `scipy.fft.dct` and `dctn` give by default: `y[k] = 2 sum(x[n] cos(pi k (2n + 1) / 2N))`. The axes
+/// may have lengths and a normalisation, as for any transform.
 ///
 /// ```
 /// # use warpline::{Engine, fft::{self, Axes, Norm}};

@@ -1,4 +1,6 @@
-//! A real signal's spectrum from that of its samples in pairs, for lengths at which the two steps take separate kernels.
+//! A real FFT as a complex FFT of half the length: the samples are taken in pairs, as `x[2j] + i x[2j + 1]`, and a
+//! second kernel *untangles* the spectra of the even and the odd samples. This file serves the lengths at which one
+//! kernel cannot do both steps.
 
 use super::kernel::roots::{root, rotate};
 use super::line::{Line, in_pairs};
@@ -32,8 +34,8 @@ pub fn run(stream: &Stream, half: &Line, len: usize, x: &Tensor) -> Result<Tenso
     y.reshape(shape)
 }
 
-/// A thread takes a point and its mirror: `X[k] = E + O` and `X[half - k] = conj(E - O)`, where `E` is the spectrum of the
-/// even samples, and `O` that of the odd ones, turned by `k`.
+/// A thread takes a point and its mirror: `X[k] = E + O` and `X[half - k] = conj(E - O)`. `E` is the spectrum of the
+/// even samples, and `O` is that of the odd ones times the twiddle `exp(-i pi k / half)`.
 const UNTANGLE: BuiltIn<usize, (AnyIn, AnyOut)> = BuiltIn {
     name: "untangle",
     threads: 256,

@@ -1,4 +1,4 @@
-//! The inverse short-time transform, by weighted overlap-add.
+//! The inverse short-time Fourier transform (ISTFT), by weighted overlap-add.
 
 use super::sample::{Sample, precision};
 use super::{Axes, irfft};
@@ -7,13 +7,28 @@ use crate::ops;
 use crate::runtime::layout::Dims;
 use crate::runtime::{Stream, Tensor, Work};
 
-/// SciPy's: where the windows' squares sum to no more, a sample is left undivided.
+/// As in SciPy, a sample is not normalised where the sum of the squared windows is no more than this.
 const LEAST_WEIGHT: f64 = 1e-10;
 
 /// The real signal whose [`stft`](super::stft) is nearest to `spectra`, which end in `[frames, bins]`. It has
 /// `(frames - 1) * hop + window.len()` samples.
 ///
-/// A sample that no window reaches, such as the first under Hann's, cannot be recovered. Centring avoids that.
+/// A sample that no window reaches, such as the first under Hann's, cannot be recovered. [`istft_centered`] avoids
+/// that.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (x, window) = (stream.upload(&[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0], [6])?, ops::full(&stream, [4], 1.0_f32)?);
+/// let spectra = fft::stft(&stream, &x, &window, 2)?;
+/// let again = stream.download(&fft::istft(&stream, &spectra, &window, 2)?).wait()?;
+/// assert!(again.len() == 6 && (again[2] - 3.0).abs() < 1e-5);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) unless `spectra` are complex, with at least one frame of
+/// `window.len() / 2 + 1` bins, and `hop` is from 1 to the window's length.
 pub fn istft<T: Sample>(
     stream: &Stream,
     spectra: &Tensor<T>,
@@ -50,7 +65,8 @@ pub fn istft<T: Sample>(
 /// ```
 ///
 /// # Errors
-/// The frames do not reach the last sample, which can happen only with a hop of over half the window.
+/// As for [`istft`], and [`Error::InvalidInput`](crate::Error::InvalidInput) if the frames do not reach sample
+/// `len - 1`. For the length of the signal that they came from, that takes a hop of over half the window.
 pub fn istft_centered<T: Sample>(
     stream: &Stream,
     spectra: &Tensor<T>,
@@ -64,8 +80,8 @@ pub fn istft_centered<T: Sample>(
     stream.copy(&signal.slice(-1, ..len)?)
 }
 
-/// The sum of the windowed frames, each `hop` after the last. A launch adds one hop's stretch of every frame, and those
-/// do not overlap.
+/// The sum of the windowed frames, each `hop` after the last. A launch adds the same `hop` samples of every frame,
+/// which do not overlap, so no atomics are needed.
 fn overlap_add(stream: &Stream, frames: &Tensor, window: &Tensor, hop: usize) -> Result<Tensor> {
     let (rank, size) = (frames.shape().len(), window.len());
     let (count, mut shape) = (frames.shape()[rank - 2], Dims::from_slice(frames.shape()));

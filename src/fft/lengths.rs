@@ -3,7 +3,7 @@
 /// A larger prime does not fit a thread's registers, and goes by Bluestein's convolution.
 const LARGEST_RADIX: usize = 31;
 
-/// In ascending order.
+/// The prime factors of `n`, in ascending order.
 pub fn prime_factors(mut n: usize) -> Vec<usize> {
     let (mut factors, mut candidate) = (Vec::new(), 2);
     while candidate * candidate <= n {
@@ -18,12 +18,13 @@ pub fn prime_factors(mut n: usize) -> Vec<usize> {
     factors
 }
 
-/// Whether radices alone can transform this length.
+/// Whether every prime factor is a radix, so that this length needs no Bluestein convolution.
 pub fn is_smooth(n: usize) -> bool {
     prime_factors(n).iter().all(|&factor| factor <= LARGEST_RADIX)
 }
 
-/// An even length of cheap radices, at most a fifth over `least`. There are few, so they share kernels.
+/// An even length with small prime factors, from `least` to about a fifth more, like SciPy's `next_fast_len`. Few
+/// lengths qualify, so that many signals share their kernels.
 pub fn padded(least: usize) -> usize {
     let unit = (least.next_power_of_two() / 16).max(2);
     [1, 2, 4, 8, 9, 10, 12, 14].into_iter().map(|units| units * unit).find(|&n| n >= least).unwrap_or(16 * unit)

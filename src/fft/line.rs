@@ -1,4 +1,4 @@
-//! A transform along one axis: its passes, and the views that they work on.
+//! A batch of one-dimensional FFTs along one axis: its passes, and the views that they work on.
 
 use super::kernel::{self, Entry, Exit, Limits, Operands, Pass, Sink, Source, tables};
 use super::{halved, lengths};
@@ -7,7 +7,7 @@ use crate::error::{Error, Result, require};
 use crate::runtime::layout::{Dims, Layout, span};
 use crate::runtime::{Stream, Tensor, split};
 
-/// Positions, and twice them, fit 32 bits.
+/// Twice any position still fits 32 bits.
 pub const MAX_LEN: usize = 1 << 30;
 /// Lines are taken in groups whose scratch has about this size, unless one line needs more.
 const SCRATCH_BYTES: usize = 256 << 20;
@@ -36,7 +36,7 @@ pub struct Line {
     scale: f64,
     /// For a length with a large prime factor: Bluestein's chirp, and its spectrum.
     convolution: Option<[Tensor; 2]>,
-    /// For a real transform that is made of a complex one of half the length, that one.
+    /// The complex transform of half the length, if this real transform runs through [`halved`].
     half: Option<Box<Self>>,
 }
 
@@ -109,7 +109,7 @@ impl Line {
         Ok(y)
     }
 
-    /// For lines that interleave over more than one launch can span.
+    /// Moves the axis last and back again, for lines whose strided points span more than one launch can address.
     fn run_transposed(&self, stream: &Stream, x: &Tensor, axis: usize) -> Result<Tensor> {
         let last = x.shape().len() - 1;
         let mut axes: Dims = (0..=last).collect();

@@ -11,22 +11,42 @@ use crate::ops;
 use crate::runtime::layout::Dims;
 use crate::runtime::{Stream, Tensor, Work};
 
-/// The spectrum of a real or complex signal: `numpy.fft.fft`, `fft2` and `fftn`.
+/// The spectrum of a real or complex signal, `X[k] = sum(x[j] exp(-2 pi i j k / n))`: `numpy.fft.fft`, `fft2` and
+/// `fftn`.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let spectrum = fft::fft(&stream, &stream.upload(&[3.0_f32, 1.0], [2])?, -1)?;
+/// assert_eq!(stream.download(&spectrum).wait()?, [4.0_f32, 2.0].map(Complex::from));
+/// let signal = fft::ifft(&stream, &spectrum, -1)?;
+/// assert_eq!(stream.download(&signal).wait()?, [3.0_f32, 1.0].map(Complex::from));
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) if an axis is missing or repeats, or a length is 0.
+/// [`Error::Unsupported`](crate::Error::Unsupported) for over 2³⁰ points along an axis, or over 2²⁹ with a prime factor
+/// over 31.
+#[doc(alias = "fft2", alias = "fftn")]
 pub fn fft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Complex>> {
     Plan::new(stream, Kind::Forward, x, &axes.into())?.run(stream, x)
 }
 
 /// The signal of a spectrum: `numpy.fft.ifft`, `ifft2` and `ifftn`.
+#[doc(alias = "ifft2", alias = "ifftn")]
 pub fn ifft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Complex>> {
     Plan::new(stream, Kind::Inverse, x, &axes.into())?.run(stream, x)
 }
 
 /// The first `n / 2 + 1` points of a real signal's spectrum: `numpy.fft.rfft`, `rfft2` and `rfftn`.
+#[doc(alias = "rfft2", alias = "rfftn")]
 pub fn rfft<T: Sample<Real = T>>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Complex>> {
     Plan::new(stream, Kind::RealForward, x, &axes.into())?.run(stream, x)
 }
 
 /// The inverse of [`rfft`]. From `m` points it gives `2 (m - 1)`, so an odd length needs [`Axes::lengths`].
+#[doc(alias = "irfft2", alias = "irfftn")]
 pub fn irfft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Result<Tensor<T::Real>> {
     Plan::new(stream, Kind::RealInverse, x, &axes.into())?.run(stream, x)
 }
@@ -35,6 +55,14 @@ pub fn irfft<T: Sample>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -
 ///
 /// A constructor takes the arguments of the function of its name, and runs once on that tensor so that
 /// its kernels are compiled. The plan then takes any tensor with the same lengths along the transform's axes.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let plan = fft::Plan::rfft(&stream, &stream.zeros::<f32>([1, 8])?, -1)?;
+/// assert_eq!(plan.run(&stream, &stream.zeros::<f32>([3, 8])?)?.shape(), [3, 5]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Plan<I, O> {
     kind: Kind,
@@ -104,6 +132,10 @@ impl<I, O> Plan<I, O> {
     }
 
     /// Enqueues the transform of `x`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`](crate::Error::InvalidInput) if `x` differs from the planned tensor in its type, its
+    /// number of axes, or its length along an axis of the transform.
     pub fn run(&self, stream: &Stream, x: &Tensor<I>) -> Result<Tensor<O>> {
         precision(stream, x)?;
         let has_length = |&(axis, _): &(usize, Line)| x.shape()[axis] == self.shape[axis];

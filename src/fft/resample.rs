@@ -1,4 +1,4 @@
-//! Changing a signal's rate: through its spectrum, or by a polyphase filter.
+//! Resampling: through the spectrum, or by a polyphase FIR filter.
 
 use std::f64::consts::PI;
 
@@ -14,7 +14,7 @@ use crate::ops::{self, rows};
 use crate::runtime::layout::Dims;
 use crate::runtime::{Stream, Tensor, Untyped, Work};
 
-/// SciPy's filter: a sinc with this many zeros on each side, under Kaiser's window with this beta.
+/// SciPy's default filter is a sinc with this many zeros on each side, under Kaiser's window with `KAISER_BETA`.
 const ZERO_CROSSINGS: usize = 10;
 const KAISER_BETA: f64 = 5.0;
 /// These bound the filter's length, and the terms of one sum.
@@ -22,7 +22,8 @@ const MAX_FACTOR: usize = 4096;
 const MAX_DECIMATION: usize = 1024;
 
 /// The signal along the last axis at `len` evenly spaced points, as `scipy.signal.resample` gives: its spectrum is cut
-/// or padded. It takes the signal to be periodic, so ends that differ ring, and one NaN spoils a whole row.
+/// or padded. It takes the signal to be periodic, so the result rings if the first and last samples differ. One NaN
+/// spoils a whole row.
 ///
 /// ```
 /// # use warpline::{Engine, fft};
@@ -61,7 +62,8 @@ pub fn resample<T: Sample>(stream: &Stream, x: &Tensor<T>, len: usize) -> Result
 }
 
 /// The signal along the last axis at `up / down` times its rate, as `scipy.signal.resample_poly` gives by default. It
-/// takes the signal to be zero beyond its ends, and a NaN spoils only the samples near it. This is the one for audio.
+/// takes the signal to be zero beyond its ends, and a NaN spoils only the samples near it, so prefer it for audio. It
+/// uploads its filter, so a graph cannot hold it.
 ///
 /// ```
 /// # use warpline::{Engine, fft};
@@ -72,7 +74,8 @@ pub fn resample<T: Sample>(stream: &Stream, x: &Tensor<T>, len: usize) -> Result
 /// ```
 ///
 /// # Errors
-/// In its lowest terms, the ratio has a term over 4,096; or it is under 1/1,024. [`resample`] takes any ratio.
+/// [`Error::Unsupported`] if the ratio in its lowest terms has a term over 4,096, or is under 1/1,024. [`resample`]
+/// takes any ratio.
 pub fn resample_poly<T: Sample>(stream: &Stream, x: &Tensor<T>, up: usize, down: usize) -> Result<Tensor<T>> {
     let (real, mut shape) = (precision(stream, x)?, Dims::from_slice(x.shape()));
     require!(up > 0 && down > 0 && !shape.is_empty(), "cannot resample {x:?} by {up}/{down}");
@@ -112,7 +115,8 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-/// It cuts at the lower of the two Nyquist frequencies, with the gain that the inserted zeros call for.
+/// The filter's taps. Its cutoff is the lower of the input's and the output's Nyquist frequencies, and its gain is
+/// `up`, which makes up for the inserted zeros.
 fn low_pass(up: usize, down: usize) -> Vec<f64> {
     let (half, bessel) = (ZERO_CROSSINGS * up.max(down), bessel_series(KAISER_BETA));
     let tap = |at: usize| {
@@ -134,7 +138,7 @@ const FILTER: BuiltIn<(), Filter> = BuiltIn {
     threads: 256,
     body: |k, (), (x, taps, y, given, len, up, down)| {
         let (row, j) = (k.thread_index() / len, k.thread_index() % len);
-        // In two parts, since `j * down` may not fit 32 bits.
+        // `j * down` may not fit 32 bits, so `j` is split into `j / up` and `j % up`.
         let centre = j % up * down + taps.len() / 2;
         let (i, sum) = (k.var(j / up * down + centre / up), k.var(Expr::from(0_u32).cast_to::<Untyped>(y.dtype)));
         k.for_range(centre % up..taps.len(), up, |tap| {

@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::ops;
 use crate::runtime::{Stream, Tensor};
 
-/// Rolls each of the axes by half its length, so that its frequencies ascend. NumPy's default is [`Axes::all`].
+/// Rolls each of the axes by half its length, so that its frequencies ascend. NumPy's default is [`Axes::all`]. The
+/// lengths and the normalisation of `axes` have no effect here.
 ///
 /// ```
 /// # use warpline::{Engine, fft};

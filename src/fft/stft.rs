@@ -1,4 +1,4 @@
-//! The short-time transform.
+//! The short-time Fourier transform (STFT).
 
 use super::line::{Kind, Line};
 use super::sample::{Sample, precision};
@@ -20,6 +20,11 @@ use crate::runtime::{Stream, Tensor, Work};
 /// assert_eq!(fft::stft(&stream, &audio, &window, 160)?.shape(), [98, 201]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) if `hop` is 0, or `window` is not one axis of the signal's
+/// precision, or is empty or longer than the signal.
+#[doc(alias = "spectrogram")]
 pub fn stft<T: Sample>(
     stream: &Stream,
     x: &Tensor<T>,

@@ -7,9 +7,9 @@ use crate::expr::{self, Expr};
 use crate::ops::{self, Over};
 use crate::runtime::{Stream, Tensor, Untyped, Work};
 
-/// The mean power for each unit of frequency, over frames along the last axis, as `scipy.signal.welch` gives by default:
-/// each frame loses its mean, and a real signal's spectrum is one-sided. Frames are as for [`stft`](super::stft), and
-/// SciPy's hop is half the window. Bin `i` lies at `i * sample_rate / window.len()`.
+/// The power spectral density along the last axis, as `scipy.signal.welch` gives by default: the mean of the frames'
+/// periodograms. Each frame has its mean subtracted, and a real signal's spectrum is one-sided. Frames are as for
+/// [`stft`](super::stft), and SciPy's hop is half the window. Bin `i` lies at `i * sample_rate / window.len()`.
 ///
 /// ```
 /// # use warpline::{Engine, fft, ops};
@@ -19,6 +19,10 @@ use crate::runtime::{Stream, Tensor, Untyped, Work};
 /// assert!((density[10] - 0.002).abs() < 0.0003); // a variance of 1, spread over 500 Hz
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// As for [`stft`](super::stft), and [`Error::InvalidInput`](crate::Error::InvalidInput) unless `sample_rate` is
+/// positive and finite.
 #[doc(alias = "psd", alias = "periodogram")]
 pub fn welch<T: Sample>(
     stream: &Stream,
@@ -33,7 +37,7 @@ pub fn welch<T: Sample>(
     let (frames, is_real) = (x.as_untyped().windows(-1, size, hop)?, !x.dtype().is_complex());
     let _operation = stream.operation("welch", Work::bytes(x.bytes()));
 
-    // Far from zero a mean is coarse, so the mean of what it leaves is taken away too.
+    // Far from zero a mean has a large rounding error, so the mean of the centred frame is subtracted too.
     let mean = |frames: &Tensor| ops::mean(stream, frames, Over::axes([-1]).keep());
     let mut centred = ops::map(stream, (&frames, &mean(&frames)?), |(x, mean)| x - mean)?;
     let drift = mean(&centred)?;
@@ -44,7 +48,7 @@ pub fn welch<T: Sample>(
     let energy = ops::sum(stream, &ops::map(stream, window, |weight| weight * weight)?, None)?;
     let density: Tensor = ops::map(stream, (&ops::mean(stream, &powers, -2)?, &energy), |(power, energy)| {
         let (density, bin) = (power / (energy * sample_rate), expr::index(-1));
-        // The other bins stand for a negative frequency as well.
+        // Every bin but 0 and the Nyquist frequency stands for a negative frequency as well.
         if is_real { (bin.eq(0) | (bin * 2).eq(size)).select(density, density * 2) } else { density }
     })?;
     Ok(density.cast())

@@ -1,4 +1,4 @@
-//! Tapers that lower the leakage between a spectrum's points.
+//! Window functions, which lower spectral leakage.
 
 use super::kernel::{self, tables};
 use super::line::MAX_LEN;
@@ -8,14 +8,23 @@ use crate::error::{Result, require};
 use crate::ops;
 use crate::runtime::{Element, Stream, Tensor, Work};
 
-/// The series for Kaiser's window grows with its parameter, and by this one its sidelobes are below `f64`'s precision.
+/// The series for Kaiser's window grows with beta, and at this beta the sidelobes are already below `f64`'s precision.
 const MAX_BETA: f64 = 100.0;
 
 /// A window function, as SciPy defines it.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let weights = stream.download(&fft::Window::Hann.periodic::<f32>(&stream, 4)?).wait()?;
+/// assert!(weights.iter().zip([0.0_f32, 0.5, 1.0, 0.5]).all(|(got, wanted)| (got - wanted).abs() < 1e-6));
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Window {
     /// A raised cosine, and the usual choice.
+    #[doc(alias = "hanning", alias = "hann_window")]
     Hann,
     /// Lower first sidelobes than Hann's, which fall off more slowly.
     Hamming,
@@ -29,6 +38,7 @@ pub enum Window {
 
 impl Window {
     /// The form for spectral analysis, as from `scipy.signal.get_window`.
+    #[doc(alias = "get_window")]
     pub fn periodic<T: Element + Sample<Real = T>>(self, stream: &Stream, len: usize) -> Result<Tensor<T>> {
         self.table(stream, T::DTYPE, len, len).map(Tensor::cast)
     }

@@ -1,4 +1,4 @@
-//! Convolution by its defining sums, so that a point depends only on the samples that the filter covers.
+//! Direct convolution (FIR filtering), in which a point depends only on the samples that the filter covers.
 
 use std::ops::Range;
 
@@ -13,8 +13,8 @@ use crate::runtime::{Stream, Tensor, split};
 const TILE: usize = 128 * 7;
 /// Tiles that are emptier than this are no faster than a thread to a point.
 const MIN_TILED_POINTS: usize = TILE / 4;
-/// A longer filter takes several launches, which add up. That keeps a thread within the software adapter's loop
-/// budget, and the rounding error of a long sum small.
+/// A longer filter takes several launches, each of which adds to the output. That keeps a thread within the software
+/// adapter's loop budget, and the rounding error of a long sum small.
 const TAPS_PER_LAUNCH: usize = 1024;
 
 /// The `kept` points of the full convolution of `signal` with `filter`, whose leading axes broadcast to `batch`.

@@ -11,8 +11,8 @@ use crate::ops;
 use crate::runtime::layout::broadcast_shapes;
 use crate::runtime::{Stream, Tensor, Work};
 
-/// At about this length, the arithmetic of direct sums is worth the bytes that transforms move. It is the same on every
-/// device, because it decides how far a NaN spreads.
+/// At about this length, direct sums take as long as transforms. The limit is the same on every device, because it
+/// decides how far a NaN spreads.
 const MAX_DIRECT_TAPS: usize = 256;
 
 /// How much of a convolution of lengths `m` and `n` to keep, as `numpy.convolve`'s `mode` has it.
@@ -45,8 +45,8 @@ pub enum ConvolveMethod {
 
 /// The convolution of `a` and `b` along their last axes. The other axes broadcast.
 ///
-/// It uses [`ConvolveMethod::Auto`]: if both have over 256 points, one bad sample spoils its whole row.
-/// [`convolve_with`] takes another method.
+/// It uses [`ConvolveMethod::Auto`], so if both operands have over 256 points, one NaN or infinity spoils its whole
+/// row. [`convolve_with`] takes another method.
 ///
 /// ```
 /// # use warpline::{Engine, fft};
@@ -87,8 +87,8 @@ pub fn convolve_with<T: Sample>(
     convolution(stream, [a.as_untyped(), b.as_untyped()], overlap, method, false).map(Tensor::cast)
 }
 
-/// The cross-correlation of `a` with `b` along their last axes, as `numpy.correlate` has it: the convolution of `a` with
-/// the conjugate of `b` reversed. NumPy's default is [`Overlap::Valid`]. Otherwise it is as [`convolve`].
+/// The cross-correlation of `a` with `b` along their last axes, as `numpy.correlate` has it: the convolution of `a`
+/// with the conjugate of `b` reversed. NumPy's default is [`Overlap::Valid`]. Otherwise it is as [`convolve`].
 ///
 /// ```
 /// # use warpline::{Engine, fft};
@@ -139,7 +139,7 @@ fn convolution(
 
 /// The `kept` points of a full convolution of `len`.
 fn by_spectra(stream: &Stream, a: &Tensor, b: &Tensor, len: usize, kept: Range<usize>) -> Result<Tensor> {
-    // What wraps round the end may land on the points that are dropped.
+    // The circular convolution may be shorter than `len`, as long as its wrap-around lands on dropped points.
     let axes = || Axes::from(-1).lengths([lengths::padded(len - kept.start)]);
     let is_complex = a.dtype().is_complex();
     let spectrum = |x: &Tensor| if is_complex { fft(stream, x, axes()) } else { rfft(stream, x, axes()) };

@@ -1,4 +1,4 @@
-//! Small transforms in a thread's registers.
+//! Butterflies: small DFTs in a thread's registers, by mixed-radix Cooley-Tukey.
 
 use std::f64::consts::TAU;
 
@@ -12,7 +12,7 @@ pub fn transform(x: &[Point]) -> Vec<Point> {
         [] => return x.to_vec(),
         [2] => return vec![x[0] + x[1], x[0] - x[1]],
         [_] => return odd_prime(x),
-        // The twiddles of four are free.
+        // A radix of 4 needs no multiplications, since its roots are 1, -i, -1 and i.
         [2, 2, _, ..] => 4,
         [smallest, ..] => smallest,
     };
@@ -38,9 +38,10 @@ fn odd_prime(x: &[Point]) -> Vec<Point> {
     y
 }
 
-/// Multiplies `x[t]` by the root of unity of this `order` at `first + t * step` turns.
+/// Multiplies `x[t]` by the twiddle factor `exp(-2 pi i (first + t * step) / order)`.
 ///
-/// Only the powers of four are evaluated. The rest are short products of those, and so stay accurate.
+/// Roots are evaluated only for `first`, and for `step` times each power of four. The rest are short products of those,
+/// and so stay accurate.
 pub fn twiddle(x: &mut [Point], first: Index, step: Index, order: usize) {
     let mut roots = vec![root(x[0].dtype, first, order)];
     for t in 1..x.len() {

@@ -1,4 +1,5 @@
-//! A pass's loads and stores, and all that is folded into them.
+//! A pass's loads and stores, and what is fused into them: padding, windows, scaling, Bluestein's chirp, and the
+//! packing of real signals.
 
 use super::pass::Pass;
 use super::roots::{Index, Point, from_real, index, point, root, rotate};
@@ -13,7 +14,8 @@ pub enum Source {
     Real,
     /// The first half of the spectrum of a real signal of this length.
     Hermitian(usize),
-    /// The same, made into the spectrum of half the length whose signal is the samples in pairs.
+    /// The first half of a real signal's spectrum, combined on loading into the spectrum of `x[2j] + i x[2j + 1]`,
+    /// which has half the length.
     Tangled,
 }
 
@@ -22,7 +24,7 @@ pub enum Sink {
     #[default]
     Complex,
     Real,
-    /// From the spectrum of samples in pairs, the first half of that of the samples.
+    /// The pass has transformed `x[2j] + i x[2j + 1]`, and stores the first half of the spectrum of the real `x`.
     Untangled,
 }
 
@@ -69,7 +71,8 @@ pub struct Parameters {
     /// The points of a line that `x` has, and that `y` takes.
     present: Index,
     kept: Index,
-    /// That of the outer lines, and the other that is not one: of the points, or else of the inner lines.
+    /// The stride of the outer lines, and then that of the points if the pass is interleaved, or else of the inner
+    /// lines. The remaining stride is 1.
     x_strides: [Index; 2],
     y_strides: [Index; 2],
 }
@@ -98,7 +101,7 @@ impl Pass {
     }
 }
 
-/// One column of a pass: its rank among those of its line, and the way to that line.
+/// One column of a pass: its number within its line, and that line's place in the batch.
 #[derive(Clone, Copy)]
 pub struct Column<'p> {
     given: &'p Parameters,
@@ -110,7 +113,7 @@ pub struct Column<'p> {
 }
 
 impl<'p> Column<'p> {
-    /// A column past the last reads the last, so that no branch holds the loads apart.
+    /// A column past the last reads the last, so that the loads need no branch and can all be in flight together.
     pub fn new(given: &'p Parameters, pass: &'p Pass, number: Index) -> Self {
         let per_line = pass.total / pass.len;
         let (exists, number) = (number.lt(given.columns), number.min(given.columns - 1));
@@ -197,7 +200,8 @@ impl<'p> Column<'p> {
         given.y.store_packet(self.address(given.y_strides, position), &[value], guard);
     }
 
-    /// Stores point `k` of a real signal's spectrum, from points `k` and `-k` of that of its pairs.
+    /// Stores point `k` of the spectrum of a real `x`, from points `k` and `-k` of the spectrum of
+    /// `x[2j] + i x[2j + 1]`.
     pub fn untangle(self, k: Index, [near, far]: [Point; 2], guard: Mask) {
         let odd = rotate((near - far.conjugate()) * root(near.dtype, k, 2 * self.pass.len), 1, 4);
         self.store(k, (near + far.conjugate() + odd) * 0.5, guard);

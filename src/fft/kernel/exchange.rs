@@ -1,4 +1,4 @@
-//! Where the points lie in shared memory between two stages.
+//! Where the points lie in shared memory between two stages, with padding against bank conflicts.
 
 use std::ops::{Add, Div, Mul, Rem};
 

@@ -1,4 +1,4 @@
-//! The transforms' kernels, each written when it is first needed.
+//! The FFT kernels, each generated in the kernel language when it is first needed.
 
 mod butterfly;
 mod ends;

@@ -1,4 +1,4 @@
-//! The kernel of one pass over memory.
+//! The kernel of one pass over memory, in a Stockham autosort FFT.
 //!
 //! A line of `total` points is transformed by Stockham's method, at two levels. A pass is one stage of
 //! radix `len`, whose butterflies are called columns. A block takes a tile of columns, and transforms
@@ -111,7 +111,7 @@ impl Pass {
 }
 
 impl Block<'_> {
-    /// There is an entry of `exchanges` between each two stages.
+    /// `exchanges[i]` lies between stages `i` and `i + 1`.
     fn write(&self, exchanges: &[Option<Exchange>]) {
         let (stages, mut held, mut has_exchanged) = (&self.tile.stages, Vec::new(), false);
         for (number, &stage) in stages.iter().enumerate() {
@@ -119,7 +119,7 @@ impl Block<'_> {
                 None => held = self.load(stage),
                 Some((_, None)) => held.iter_mut().for_each(|butterfly| self.filter(butterfly, stage)),
                 Some((before, Some(exchange))) => {
-                    // Every thread must have read the last exchange.
+                    // Every thread must have read the last exchange before this one overwrites it.
                     if std::mem::replace(&mut has_exchanged, true) {
                         self.k.barrier();
                     }

@@ -1,4 +1,4 @@
-//! Roots of unity, in the kernel language.
+//! Twiddle factors (roots of unity), computed in the kernel.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, TAU};
 

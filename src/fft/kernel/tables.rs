@@ -1,4 +1,4 @@
-//! The entries of tables, as functions of their place.
+//! The entries of tables, as functions of their index: Bluestein's chirp, twiddle factors and windows.
 
 use super::roots::{Index, Point, from_real, index, polynomial, root, to_real};
 use crate::build::abi::DType;
@@ -27,7 +27,7 @@ pub fn roots(Place { dtype, at, .. }: Place, order: usize) -> Point {
     root(dtype, at.min(order - 1), order)
 }
 
-/// A sum of cosines of whole multiples of the angle that goes once round in `period` entries.
+/// `sum(weights[j] cos(2 pi j at / period))`: a generalised cosine window.
 pub fn cosine_sum(Place { dtype, at, .. }: Place, weights: &[f64], period: usize) -> Expr<Untyped> {
     let root = root(dtype, at % period, period);
     let (mut sum, mut power) = (root.re.literal(0.0), from_real(root.re.literal(1.0)));
@@ -37,7 +37,7 @@ pub fn cosine_sum(Place { dtype, at, .. }: Place, weights: &[f64], period: usize
     Expr::new(dtype, sum, sum)
 }
 
-/// A polynomial in the parabola that is zero at entries 0 and `period`, and one midway.
+/// The polynomial in `u = 1 - (2 at / period - 1)^2` that has these coefficients. Kaiser's window has this form.
 pub fn polynomial_arch(Place { dtype, at, .. }: Place, coefficients: &[f64], period: usize) -> Expr<Untyped> {
     let off_centre = to_real(at * 2 - period, dtype) * (1.0 / period as f64);
     let value = polynomial(off_centre.literal(1.0) - off_centre * off_centre, coefficients);

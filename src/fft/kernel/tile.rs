@@ -91,7 +91,7 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The cheapest by a count of instructions, in which idle threads count too.
+    /// The tile that takes the fewest instructions for each point, where idle threads count too.
     pub fn plan(limits: Limits, demand: Demand) -> Self {
         let mut best = (f64::INFINITY, Self { len: demand.len, columns: 0, threads: 0, stages: Vec::new() });
         for radices in factorisations(demand.len, LARGEST_RADIX, MOST_STAGES) {
@@ -157,7 +157,7 @@ fn factorisations(n: usize, largest: usize, count: usize) -> Vec<Vec<usize>> {
 fn column_choices(limits: Limits, demand: Demand) -> Vec<usize> {
     let fitting = |points: usize| (points.min(limits.points()) / demand.len).max(1);
     if demand.loads_across {
-        // A whole cache line of each row if that is cheap, and half of one if it fits at all.
+        // Take columns enough for a whole cache line of each row if that is cheap, or for half of one if that fits.
         let line = 128 / limits.real.complex().size();
         let wanted = fitting(2048).max(line.min(fitting(16_384))).max((line / 2).min(fitting(usize::MAX)));
         return vec![1 << wanted.ilog2()];

@@ -1,4 +1,4 @@
-//! Peaks from the whole spectrum: the device ranks the coefficients, and the host fetches the best.
+//! Peaks from a whole FFT and a top-k: the device ranks the coefficients, and the host fetches the best.
 
 use std::f32::consts::SQRT_2;
 
@@ -20,7 +20,7 @@ use crate::runtime::{Pending, Stream, Tensor};
 /// Where the count is not known ahead, the host fetches this many, and then `GROWTH` times more until it has enough.
 const FIRST_FETCH: usize = 256;
 const GROWTH: usize = 32;
-/// Signals of white noise for each that has a coefficient over the floor.
+/// The noise floor is set so that white noise passes it in one signal of this many.
 const SIGNALS_PER_FALSE_ALARM: f64 = 1000.0;
 /// The rounding of a clean signal and of its transform, in epsilons of the largest coefficient.
 const ROUNDING: f64 = 8.0;
@@ -51,7 +51,7 @@ pub fn start(job: Job) -> Result<Pending<Vec<Peaks>>> {
             1,
         )?,
         Keep::Energy(_) => {
-            // Over the largest, so that the squares cannot overflow.
+            // The scores are divided by the largest, so that their squares cannot overflow.
             let squares: Tensor =
                 ops::map(stream, (&scores(&job, &magnitudes, SQRT_2)?, &largest), |(score, largest)| {
                     score.gt(0.0).select((score / largest).powi(2), 0.0).cast_to(real)
@@ -126,7 +126,7 @@ impl Ranked {
         }))
     }
 
-    /// The magnitudes of white noise follow Rayleigh's law, which its median fixes.
+    /// The noise floor. White noise has Rayleigh magnitudes, with `P(|X| > t) = 2^-(t / median)^2`.
     fn floor(&self, largest: f64, median: f64) -> f64 {
         let epsilon = if self.scores.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
         let chances = self.scores.shape()[1] as f64 * SIGNALS_PER_FALSE_ALARM;
@@ -134,7 +134,8 @@ impl Ranked {
     }
 }
 
-/// The real numbers that make up a tensor. They are widened apart from their download, which a poll finishes.
+/// The real numbers that make up a tensor. Widening them is a separate step, because a future's poll finishes the
+/// download and must be quick.
 enum Parts {
     Single(Vec<f32>),
     Double(Vec<f64>),

@@ -7,9 +7,11 @@ use super::grid::Grid;
 use super::hashing::HASHINGS;
 use super::selection::Candidates;
 
-/// The largest measurement, in the residual's integers. It leaves room for estimates that overshoot.
+/// The residual is in fixed point, where the largest measurement has this value. It leaves room for estimates that
+/// overshoot.
 pub const FULL_SCALE: f32 = (1 << 26) as f32;
-/// A signal's largest measurement, then the mean energy left in each hashing's bins, then the largest.
+/// The levels of one signal: its largest measurement, each hashing's mean energy left in a bin, and each hashing's
+/// largest such energy.
 pub const LEVELS: usize = 1 + 2 * HASHINGS;
 /// In the residual's integers, what rounding in single precision can leave of a strong tone.
 const ROUNDING: f64 = FULL_SCALE as f64 * 1e-5;
@@ -30,14 +32,15 @@ pub struct Powers {
 }
 
 impl Powers {
-    /// They do not if the samples that were read are unlike the rest, as with a burst or a click.
+    /// Whether the tones and the noise add up to `whole`, the true mean power. They do not if the samples that were
+    /// read are unlike the rest, as with a burst or a click.
     pub fn account_for(self, whole: f64) -> bool {
         let allowed = 0.25 * self.noise + 1e-4 * whole + 3.0 * (whole * self.in_bin).sqrt();
         whole.is_finite() && (whole - self.tones - self.noise).abs() <= allowed
     }
 }
 
-/// Amplitudes are a sample's: a coefficient is its tone's amplitude times the length.
+/// The tones that were found. A tone's Fourier coefficient is its amplitude times the signal's length.
 pub struct Findings {
     tones: Vec<(usize, Complex<f64>)>,
     pub powers: Powers,
@@ -64,7 +67,7 @@ impl Findings {
         let tones =
             listed.filter(|(_, value)| value.norm_sqr() > least * least).map(|(index, value)| (index, value * unit));
         let mut tones: Vec<_> = tones.collect();
-        // Sums over them must repeat bit for bit.
+        // The device lists the tones in any order, and sums over them must repeat bit for bit.
         tones.sort_unstable_by_key(|&(index, _)| index);
         let (in_tones, in_bin) = (tones.iter().map(|(_, value)| value.norm_sqr()).sum(), left * unit * unit);
         let powers = Powers { tones: in_tones, noise: in_bin * bins as f64 / NOISE_BANDWIDTH, in_bin };

@@ -17,7 +17,7 @@ const BINS_PER_TONE: usize = 12;
 /// Fewer than this take no less time, and let in more noise.
 const FREE_BINS: usize = 4096;
 
-/// A power of two.
+/// The bins of the first attempt, which are a power of two.
 pub fn first_bins(grid: &Grid, keep: Keep) -> usize {
     let tones = if let Keep::Count(k) = keep { k << usize::from(grid.is_real) } else { 0 };
     let wanted = (BINS_PER_TONE * tones).max(FREE_BINS.min(grid.len() / 1024)).next_power_of_two();
@@ -29,8 +29,8 @@ pub fn most_bins(len: usize) -> usize {
     (len / (4 * HASHINGS * SHIFTS)).min(MAX_BINS)
 }
 
-/// For each hashing: its stride and that stride's inverse, the bins, the middle of each shift's window,
-/// and each shift's delay in strides. Each comes with `2^32 / len` times itself.
+/// For each hashing: its stride and that stride's inverse, the bins, the middle of each shift's window, and each
+/// shift's delay in strides. Each factor `f` comes with `floor(f * 2^32 / len)`, for Shoup's modular multiplication.
 pub fn factors(len: usize, bins: usize, seed: u64) -> Vec<u32> {
     let (rng, len, bins) = (&mut fastrand::Rng::with_seed(seed), len as u64, bins as u64);
     let mut factors = Vec::new();
@@ -50,7 +50,7 @@ pub fn factors(len: usize, bins: usize, seed: u64) -> Vec<u32> {
     factors.into_iter().flat_map(|factor| [factor as u32, ((factor << 32) / len) as u32]).collect()
 }
 
-/// By Euclid's algorithm.
+/// The modular inverse of `x`, if it has one, by the extended Euclidean algorithm.
 fn inverse(x: u64, modulus: u64) -> Option<u64> {
     let (mut remainders, mut multiples) = ([modulus as i64, x as i64], [0, 1]);
     while remainders[1] != 0 {

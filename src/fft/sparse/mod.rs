@@ -1,4 +1,4 @@
-//! The strongest coefficients of a spectrum.
+//! The sparse FFT: the strongest coefficients of a spectrum.
 
 mod dense;
 mod findings;
@@ -26,7 +26,7 @@ use grid::Grid;
 const MAX_RANK: usize = 6;
 /// Below this length, the sublinear method saves too little to risk having to go dense after it.
 const MIN_LEN_TO_PAY: usize = 1 << 23;
-/// It also needs this many samples for each bin.
+/// The sublinear method also needs this many samples for each bin to pay.
 const MIN_SAMPLES_PER_BIN_TO_PAY: usize = 256;
 
 /// The strongest coefficients of each signal in `x`, in row-major order of the leading axes.
@@ -45,6 +45,12 @@ const MIN_SAMPLES_PER_BIN_TO_PAY: usize = 256;
 /// assert_eq!(found[0].indices, [120, 50]);
 /// # Ok::<(), warpline::Error>(())
 /// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] for an empty signal, a NaN or infinite sample, or a [`Keep`] that is out of range.
+/// [`Error::Unsupported`] for over 2³⁰ points or six axes, and for [`Method::Sublinear`] unless the signal has one axis
+/// of at least 64 samples.
+#[doc(alias = "sfft")]
 pub fn peaks<T: Sample>(stream: &Stream, x: &Tensor<T>, options: Sparse) -> Pending<Vec<Peaks>> {
     Pending::start(stream.engine(), || {
         let _operation = stream.operation("peaks", Work::bytes(x.bytes()));
@@ -115,7 +121,8 @@ impl Job {
         })
     }
 
-    /// Whether the sublinear method may be quicker, and can tell when it has the dense one's answer.
+    /// Whether the sublinear method may be quicker, and its answer can be checked to be what the dense method would
+    /// give.
     fn may_pay(&self) -> bool {
         let can_tell = match self.options.keep {
             Keep::AboveNoise => false,
@@ -130,7 +137,7 @@ impl Job {
     /// the signals' true powers, and goes dense once more bins would not pay.
     fn hash(mut self) -> Result<Pending<Vec<Peaks>>> {
         let (found, is_auto) = (sublinear::attempt(&self)?, self.options.method == Method::Auto);
-        // This comes second, so that the device sums while the host selects.
+        // The powers are enqueued after the attempt, so that the device sums them while the host selects tones.
         if is_auto && self.powers.is_none() {
             self.powers = Some(sublinear::mean_powers(&self.stream, &self.signals)?);
         }

@@ -9,13 +9,13 @@ use crate::fft::Window;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Keep {
-    /// This many, or as many as can be peaks.
+    /// This many, or all if fewer qualify as peaks.
     Count(usize),
     /// Those of at least this magnitude, on the scale of `numpy.fft.fft`.
     Threshold(f64),
-    /// The fewest that hold this share, from 0 to 1, of the energy of all that can be peaks.
+    /// The fewest that hold this share, from 0 to 1, of the energy of all the coefficients that qualify as peaks.
     Energy(f64),
-    /// Those that stand over the noise: white noise alone gives one in about a thousand signals.
+    /// Those over the estimated noise floor. White noise alone passes it in about one signal of a thousand.
     AboveNoise,
 }
 
@@ -63,7 +63,7 @@ pub struct Sparse {
 }
 
 impl Sparse {
-    /// Along the last axis, by [`Method::Auto`].
+    /// Options that take a signal along the last axis, by [`Method::Auto`].
     pub fn new(keep: Keep) -> Self {
         Self { keep, method: Method::Auto, local_maxima: false, window: None, rank: 1, seed: 0 }
     }

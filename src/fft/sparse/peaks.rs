@@ -34,7 +34,8 @@ impl Peaks {
         &self.grid.shape
     }
 
-    /// The frequency of one of the [`indices`](Self::indices) along each axis, in cycles a sample, within a half of zero.
+    /// The frequency of one of the [`indices`](Self::indices) along each axis, in cycles per sample, from -0.5 to 0.5.
+    #[doc(alias = "fftfreq")]
     pub fn frequency(&self, index: usize) -> Vec<f64> {
         self.grid.cycles(index).into_iter().zip(self.shape()).map(|(cycles, &len)| cycles as f64 / len as f64).collect()
     }

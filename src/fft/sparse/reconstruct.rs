@@ -25,6 +25,20 @@ impl Peaks {
 
     /// The signal that the peaks alone make. With a `shape` larger than [the original](Self::shape), it
     /// is sampled more finely over the same span. `T` may be real only if the original was.
+    ///
+    /// ```
+    /// # use warpline::*;
+    /// # let stream = Engine::builder().build()?.stream()?;
+    /// let cosine = stream.upload(&[1.0_f32, 0.0, -1.0, 0.0], [4])?;
+    /// let peaks = fft::peaks(&stream, &cosine, fft::Sparse::new(fft::Keep::Count(1))).wait()?.remove(0);
+    /// let finer = stream.download(&peaks.signal::<f32>(&stream, [8])?).wait()?;
+    /// assert!((finer[1] - 0.70711).abs() < 1e-4);
+    /// # Ok::<(), warpline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`](crate::Error::InvalidInput) if `shape` has another number of axes than the original, is
+    /// shorter along one, or has over 2³⁰ points; or if `T` is real and the original was not.
     pub fn signal<T: Element + Sample>(&self, stream: &Stream, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
         require!(self.grid.is_real || T::DTYPE.is_complex(), "a complex signal cannot be rebuilt as {}", T::DTYPE);
         let signal = ifft(stream, &self.scatter(stream, T::DTYPE.complex(), shape.as_ref())?, Axes::all())?;
@@ -55,7 +69,8 @@ impl Peaks {
             let mirrored = self.grid.mirror(index).map(|mirror| (mirror, value.conj()));
             for (index, value) in [(index, value)].into_iter().chain(mirrored) {
                 let mut places = vec![self.grid.cycles(index)];
-                // Half the sampling rate has no sign, so each sign takes half of it.
+                // The Nyquist frequency has no sign, so the positive and the negative frequency each take half its
+                // value.
                 for (axis, &len) in self.shape().iter().enumerate() {
                     if 2 * places[0][axis].unsigned_abs() == len {
                         let mut flipped = places.clone();

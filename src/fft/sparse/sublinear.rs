@@ -1,4 +1,4 @@
-//! Peaks from part of a signal, after Hassanieh, Indyk, Katabi and Price.
+//! The sublinear sparse FFT (sFFT), which finds peaks from part of a signal, after Hassanieh, Indyk, Katabi and Price.
 //!
 //! Reading samples a random stride apart permutes the spectrum. Under a short Gaussian window, folded
 //! and transformed, each tone then falls into a few neighbouring bins: that is one *hashing*. It is
@@ -21,7 +21,7 @@ use crate::ops::{self, rows};
 use crate::runtime::kernels::{SparseEstimate, SparseFold, SparseLocate, SparseSubtract};
 use crate::runtime::{Pending, Stream, Tensor};
 
-/// Each finds the tones that the last one freed, and corrects those that are known.
+/// Each round finds the tones that the last round freed from collisions, and corrects those that are known.
 const ROUNDS: usize = 5;
 /// Signals are hashed together up to this many bins in all, which bounds the scratch memory.
 const BINS_AT_ONCE: usize = 1 << 18;
