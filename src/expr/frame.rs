@@ -1,8 +1,10 @@
-//! The kernel around a map's formula.
+//! The element-wise kernel around a map's formula: its indexing, and its vectorised loads and stores.
 //!
 //! A thread takes a few packets, a block's width apart, and loads them all before it computes. A packet is up to 16
-//! bytes of neighbours along the innermost axis, or one element where a view is not laid out for that. In PTX the
-//! first threads also take the few elements after a row's last packet; a shader's buffer has one width. Indices are 32-bit, so a launch covers at most 2^31 elements. Bound by memory, unless the formula is long.
+//! bytes of neighbours along the innermost axis, or one element where a view is not laid out for that. In PTX the first
+//! threads also take the tail: the few elements after a row's last packet. WGSL cannot, because a buffer there has one
+//! width of access. Indices are 32-bit, so a launch covers at most 2^31 elements. Bound by memory, unless the formula
+//! is long.
 
 use std::sync::{Arc, LazyLock};
 
@@ -31,7 +33,7 @@ pub fn packets_per_thread(width: usize) -> usize {
 
 /// The kernel in which a thread takes `width` neighbouring elements at once.
 pub fn kernel(engine: &Engine, formula: &Formula, width: usize) -> Result<Arc<Kernel>> {
-    /// One for each language, and for whether kernels move packets.
+    /// There is a cache for each of WGSL and PTX, with packets and without.
     static CACHES: LazyLock<[Recent<Formula, Arc<Kernel>>; 4]> = LazyLock::new(|| [512; 4].map(Recent::new));
     let device = engine.capabilities();
     let cache = &CACHES[2 * usize::from(device.tier.is_some()) + usize::from(width > 1)];
@@ -55,7 +57,7 @@ struct Frame<'a> {
     formula: &'a Formula,
     width: usize,
     packets: Expr<u32>,
-    /// The elements after them, in a launch of one axis.
+    /// The elements after the last whole packet, in a launch of one axis.
     tail: Expr<u32>,
     rank: Expr<u32>,
     /// This and the strides are innermost first.
@@ -117,7 +119,8 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Adds to each packet's offsets what this axis and the outer ones give. `rests` count packets from this axis on.
+    /// Adds `index * stride` to each packet's offsets, for this axis and the outer ones. `rests` are the packets'
+    /// numbers, once the inner axes have been divided out.
     fn locate(&self, axis: usize, rests: &[Expr<u32>], offsets: &[Vec<Var<u32>>]) {
         let add = |places: &[Expr<u32>]| {
             for (row, &place) in offsets.iter().zip(places) {
@@ -145,7 +148,7 @@ impl<'a> Frame<'a> {
             if self.width == 1 || number == 0 {
                 return whole();
             }
-            // An input that repeats along the packet has one element, which is spread over it.
+            // An input that is broadcast along the packet has one element, which is copied to each place in it.
             let cells = Cells::from_iter(buffer.in_runs(self.width).zero_cells().into_iter().map(Real::variable));
             let set = |values: Cells| cells.iter().zip(values.iter().cycle()).for_each(|(cell, &to)| cell.assign(to));
             let spread = || {

@@ -81,7 +81,7 @@ macro_rules! tuples {
     )*};
 }
 
-// With the output and the arguments, six make the eight bindings that every adapter has.
+// Six inputs, the output and the scalar arguments fill the eight bindings that every adapter has.
 tuples! {
     ()
     (A 0)

@@ -1,8 +1,17 @@
 //! Element-wise expressions, which [`ops::map`](crate::ops::map) fuses into one kernel.
 //!
-//! This is the face of the [kernel language](crate::kernel) for maps. A map's closure runs once, on [`Expr`] values
-//! that record what is done to them, and its kernel is cached. Scalars, shapes and strides are launch arguments, so
-//! changing them compiles nothing.
+//! These are the values of the [kernel language](crate::kernel), as maps use them. A map's closure runs once, on
+//! [`Expr`] values that record what is done to them, and its kernel is cached. Scalars, shapes and strides are launch
+//! arguments, so changing them compiles nothing.
+//!
+//! ```
+//! # use warpline::*;
+//! # let stream = Engine::builder().build()?.stream()?;
+//! let x = stream.upload(&[-3, 2, 9], [3])?;
+//! let y = ops::map(&stream, &x, |x| x.lt(0).select(-x, x * 10).min(50))?;
+//! assert_eq!(stream.download(&y).wait()?, [3, 20, 50]);
+//! # Ok::<(), warpline::Error>(())
+//! ```
 
 mod frame;
 mod inputs;

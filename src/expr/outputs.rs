@@ -6,7 +6,7 @@ use crate::runtime::Tensor;
 
 /// What the closure of [`map_many`](crate::ops::map_many) gives: a tuple of two to four [`Expr`]s. Sealed.
 pub trait Outputs: Sealed {
-    /// A tensor in place of each.
+    /// The tuple that the map returns, with a tensor for each expression.
     type Tensors;
 
     #[doc(hidden)]

@@ -17,9 +17,10 @@ pub const MAX_LEN: usize = 1 << 31;
 /// More shared elements than any device has room for.
 const MAX_SHARED_LEN: usize = 1 << 24;
 const MAX_MEMORIES: usize = 256;
-/// In bytes, PTX has a signed 32 bits for an offset.
+/// The largest constant offset, in elements. PTX holds it in bytes, in a signed 32 bits.
 const MAX_OFFSET: u32 = 1 << 26;
 
+/// The registers that one access moves. A *cell* is a number of the element's own kind, or a word of narrow elements.
 pub type Cells = SmallVec<[Real; 4]>;
 
 /// A buffer or shared memory, in items of `width` elements.
@@ -27,7 +28,7 @@ pub type Cells = SmallVec<[Real; 4]>;
 pub struct Array {
     pub dtype: DType,
     memory: u16,
-    /// What an element takes. In shared memory it has a word at least, since shaders cannot store less.
+    /// The bytes that an element takes. In shared memory that is at least a word, since shaders cannot store less.
     element_bytes: usize,
     width: usize,
     /// The elements from one index to the next.
@@ -78,7 +79,7 @@ impl Array {
         Self { width, pitch: width, len: self.len / width as f64, ..self }
     }
 
-    /// The same for an unchecked kernel, in which a packet's index is that of its first element.
+    /// As `packets`, for an unchecked kernel, in which a packet's index is that of its first element.
     pub fn in_runs(self, width: usize) -> Self {
         Self { width, ..self }
     }

@@ -17,7 +17,7 @@ use crate::runtime::recent::Recent;
 
 /// A checked kernel that is specialised by a value of `V`.
 pub struct BuiltIn<V, P> {
-    /// No two have the same.
+    /// It is part of the cache's key, so no two kernels may share one.
     pub name: &'static str,
     pub threads: usize,
     /// A plain function, so that the variant and the types are all that its code can depend on.

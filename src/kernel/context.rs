@@ -11,10 +11,28 @@ use super::value::{Expr, Mask, Operand};
 use crate::build::abi::DType;
 use crate::runtime::Element;
 
-/// The first parameter of a kernel's closure, through which it finds its place and steers its threads.
+/// The first parameter of a kernel's closure. It gives a thread's position, and has the device's control flow.
 ///
 /// Rust's own `if`, `for` and `let mut` run once, while the kernel is defined, and so unroll and specialise it. The
 /// methods here run on the device.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// use warpline::kernel::{Context, In, Out};
+///
+/// let sum = kernel::define("sum", |k: Context, x: In<u32>, total: Out<u32>| {
+///     let own = k.var(0_u32);
+///     k.for_range(k.thread()..x.len(), k.threads(), |i| own.set(own.get() + x.load(i)));
+///     let of_subgroup = k.subgroup_sum(own.get());
+///     k.when(k.lane().eq(0), || total.atomic_add(0_u32, of_subgroup));
+/// })?;
+///
+/// let (x, mut total) = (stream.upload(&[3_u32; 1000], [1000])?, stream.zeros::<u32>([1])?);
+/// sum.launch(&stream, Grid::blocks(1), (&x, &mut total))?;
+/// assert_eq!(stream.download(&total).wait()?, [3000]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Context {
     threads: u32,
@@ -60,7 +78,8 @@ impl Context {
         self.blocks
     }
 
-    /// The thread's number in the grid. A grid is made of whole blocks, so it may have more threads than were asked for.
+    /// The thread's number in the grid. A grid is made of whole blocks, so it may have more threads than were asked
+    /// for.
     #[doc(alias = "global_invocation_id")]
     pub fn thread_index(self) -> Expr<u32> {
         self.block() * self.threads + self.thread()
@@ -129,7 +148,7 @@ impl Context {
         if is_checked != Some(true) {
             return repeat(Location::caller(), condition, body);
         }
-        // A shader compiler may take it that every loop ends, and drop the checks after one that cannot.
+        // A shader compiler may assume that every loop ends, and drop the bounds checks after one that cannot.
         let turn = self.var(0_u32);
         let one_turn = || {
             turn.set(turn.get() + 1);

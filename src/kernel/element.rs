@@ -14,7 +14,7 @@ pub fn kind(dtype: DType) -> Kind {
     }
 }
 
-/// What memory holds of it: its own kind, or for a type under four bytes, words of its bits.
+/// The kind in which memory holds a type: its own, or for a type under four bytes, words of its bits.
 pub fn cell(dtype: DType) -> Kind {
     if dtype.size() < 4 { Kind::U32 } else { kind(dtype) }
 }
@@ -45,7 +45,7 @@ pub fn narrow(dtype: DType, value: Real) -> Real {
 pub fn round(dtype: DType, value: Real) -> Real {
     match dtype.size() {
         4.. => value,
-        // One step, which keeps a map's formula quick to record.
+        // A map records the rounding as one step, which keeps its formula quick to record.
         _ if trace::with(|trace| trace.is_formula()) == Some(true) => value.apply(Op::Round(dtype)),
         _ => widen(dtype, narrow(dtype, value)),
     }

@@ -30,7 +30,7 @@ impl Definition {
         let code = trace::kernel(settings, || {
             let (k, parameters) = (Context::new(threads, Expr::word(Real::parameter(Kind::U32))), P::declare(given));
             declared = trace::with(|trace| trace.parameters.len()).unwrap_or(0);
-            // wgpu adds blocks to fold a long grid.
+            // wgpu folds a long grid into two dimensions, which can add blocks past its end.
             k.when(k.block().lt(k.blocks()), || body(k, parameters));
         })?;
         require!(code.parameters.len() == declared, "a kernel's parameters are those of its closure, and no others");

@@ -14,6 +14,21 @@ use crate::runtime::Element;
 ///
 /// `In<[T; N]>` reads packets of 4, 8 or 16 bytes, each in one access, from a tensor whose length is a multiple of `N`.
 /// A view that is not contiguous, or not aligned for its packets, is copied first.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// use warpline::kernel::{Context, In, Out};
+///
+/// let double = kernel::define("twice", |k: Context, x: In<[f32; 4]>, y: Out<[f32; 4]>| {
+///     y.store(k.thread_index(), x.load(k.thread_index()).map(|value| value + value));
+/// })?;
+///
+/// let (x, mut y) = (stream.upload(&[1.0_f32, 2.0, 3.0, 4.0], [4])?, stream.zeros::<f32>([4])?);
+/// double.launch(&stream, Grid::threads(1), (&x, &mut y))?;
+/// assert_eq!(stream.download(&y).wait()?, [2.0, 4.0, 6.0, 8.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub struct In<T>(pub(super) Array, pub(super) PhantomData<*const T>);
 
 /// A buffer that a kernel writes, and may read. A launch takes a contiguous `&mut Tensor<T>` that is the only handle on
@@ -21,6 +36,7 @@ pub struct In<T>(pub(super) Array, pub(super) PhantomData<*const T>);
 pub struct Out<T>(pub(super) Array, pub(super) PhantomData<*const T>);
 
 /// An array that a block's threads share, from [`Context::shared`](super::Context::shared).
+#[doc(alias = "__shared__")]
 pub struct Shared<T>(pub(super) Array, pub(super) PhantomData<*const T>);
 
 /// The element types that have atomics: `u32` and `i32`. Sealed.

@@ -1,7 +1,8 @@
 //! Kernels written once, in Rust, for every GPU.
 //!
-//! A closure runs once on the host, on values that record what is done to them. The record is printed as PTX or WGSL
-//! at run time, so there is no compiler to install. `docs/language.md` teaches it, and states what a race can do.
+//! This is an embedded language with a tracing JIT. A closure runs once on the host, on values that record what is done
+//! to them. The record is printed as PTX or WGSL at run time, so there is no compiler to install. `docs/language.md`
+//! teaches the language, and states what a race can do.
 //!
 //! ```
 //! use warpline::kernel::{self, Context, In, Out, Scalar};

@@ -121,7 +121,7 @@ impl<T: Element> Parameter for Expr<T> {
 #[derive(Clone, Copy)]
 pub struct AnyIn(Array);
 
-/// The same, for an output.
+/// An output of a built-in kernel, which is likewise written for its tensor's type.
 #[derive(Clone, Copy)]
 pub struct AnyOut(Array);
 

@@ -14,13 +14,15 @@ use crate::runtime::{Engine, Stream};
 
 const DEFAULT_THREADS: usize = 256;
 const MAX_THREADS: u32 = 1024;
-/// With one for the scalars, these are the eight bindings that every adapter has.
+/// These buffers and one for the scalars fill the eight bindings that every adapter has.
 pub const MAX_BUFFERS: usize = 7;
 
 /// Defines a kernel with blocks of 256 threads, by running `body` once. [`builder`] has the options.
 ///
 /// # Errors
-/// A mistake in the closure, such as a barrier that only some threads reach. The message names its line.
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) for a mistake in the closure, such as a barrier that only some
+/// threads reach, and [`Error::Unsupported`](crate::Error::Unsupported) for a function that a type lacks. The message
+/// names the line.
 pub fn define<P: Parameters>(name: &str, body: impl Body<P>) -> Result<Program<P>> {
     builder(name).define(body)
 }
@@ -80,14 +82,15 @@ impl<P: Parameters> Program<P> {
     /// Enqueues the kernel, with a tuple of one argument for each parameter. An empty grid launches nothing.
     ///
     /// # Errors
-    /// An output is shared, or is not contiguous. The device lacks a type, the threads or the shared memory. A buffer
-    /// has over 2³¹ elements, or on wgpu exceeds a binding.
+    /// [`Error::InvalidInput`](crate::Error::InvalidInput) if an output is shared, or is not contiguous.
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if the device lacks a type, the threads or the shared memory;
+    /// or if a buffer has over 2³¹ elements, or on wgpu exceeds a binding.
     pub fn launch(&self, stream: &Stream, grid: Grid, arguments: P::Arguments<'_>) -> Result<()> {
         // SAFETY: `P` declared the parameters and binds the arguments. Whoever dropped the checks vouched for the rest.
         unsafe { self.definition.launch(stream, grid, P::bind(arguments)) }
     }
 
-    /// Compiles it now, in place of at its first launch. Blocks.
+    /// Compiles the kernel now, so that its first launch need not. Blocks.
     pub fn prepare(&self, engine: &Engine) -> Result<()> {
         engine.load(self.definition.kernel(engine)?)
     }

@@ -1,4 +1,4 @@
-//! Exchanges among 32 neighbouring threads.
+//! Subgroup (warp) operations: shuffles and reductions among 32 neighbouring threads.
 
 use std::panic::Location;
 
@@ -10,6 +10,7 @@ use crate::error::Error;
 
 /// The threads in a subgroup, on every device. It is a warp on CUDA. Where a device's own subgroups are narrower, or it
 /// has none, shared memory stands in, so results are the same everywhere.
+#[doc(alias = "warpSize")]
 pub const SUBGROUP: u32 = 32;
 
 /// Every thread of the block must reach each of these operations, and the block must be a whole number of subgroups.

@@ -1,4 +1,5 @@
-//! The intermediate representation: a list of steps in static single-assignment form, with structured control flow.
+//! The intermediate representation (IR): a list of steps in static single-assignment (SSA) form, with structured
+//! control flow.
 //!
 //! Steps know only the six kinds of number that a device computes in. Element types, complex arithmetic, bounds
 //! checks and counted loops are all written in those, above the printers, and so only once.
@@ -226,7 +227,7 @@ pub enum Parameter {
         writes: bool,
     },
     Scalar(Kind),
-    /// So many `usize`, each of which fits a `u32`.
+    /// This many `usize` values, each of which fits a `u32`.
     Indices(usize),
 }
 
@@ -270,7 +271,7 @@ pub struct Settings {
     pub threads: u32,
     /// Whether accesses are checked against their arrays' lengths.
     pub checked: bool,
-    /// Whether products fuse with sums, products with a literal zero vanish, and indices are taken never to wrap.
+    /// Fast maths: products fuse with sums, products with a literal zero vanish, and indices are assumed never to wrap.
     pub relaxed: bool,
     /// The blocks that must fit a multiprocessor at once, which bounds the registers of each.
     pub resident: Option<usize>,

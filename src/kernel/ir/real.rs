@@ -1,4 +1,4 @@
-//! One recorded number or boolean, in which everything else is written.
+//! A handle on one SSA value, which is a number or a boolean. Every element type is written in these.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
@@ -6,7 +6,7 @@ use super::trace::{self, Trace};
 use super::{Id, Kind, NONE, Op, Parameter, Site, Step};
 use crate::error::Error;
 
-/// They travel as launch arguments, of which CUDA allows 4 KiB.
+/// A map's scalars are launch arguments, of which CUDA allows 4 KiB.
 const MAX_SCALARS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
@@ -151,7 +151,7 @@ impl Real {
         }
     }
 
-    /// Of a `u32`, by a divisor that is not zero.
+    /// The remainder of a `u32`, by a divisor that is not zero.
     pub fn remainder(self, divisor: Self) -> Self {
         let (least, most) = divisor.bounds();
         let (base, offset) = if least == most { self.split() } else { (self, 0) };

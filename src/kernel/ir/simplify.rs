@@ -24,14 +24,14 @@ impl Trace {
         self.facts.get_mut(id as usize).into_iter().for_each(|facts| facts.most = facts.most.min(most));
     }
 
-    /// A base, which is `NONE` for zero, and a constant whose sum does not wrap.
+    /// The value as `base + constant`, where the sum does not wrap. A base of `NONE` is zero.
     pub fn without_wrapping(&self, id: Id) -> (Id, u32) {
         let (base, offset) = self.split(id);
         let fits = base == NONE || self.is_relaxed() || self.most(base).checked_add(offset).is_some();
         if fits { (base, offset) } else { (id, 0) }
     }
 
-    /// The same, but their sum may wrap.
+    /// The value as `base + constant`, where the sum may wrap.
     fn split(&self, id: Id) -> (Id, u32) {
         match self.steps.get(id as usize) {
             Some(&Step { op: Op::Literal(word), .. }) => (NONE, word as u32),

@@ -1,7 +1,7 @@
-//! Records the steps of a closure while it runs.
+//! Tracing: records the steps of a closure while it runs.
 //!
-//! A kernel's steps are simplified as they come, and equal ones are shared. A map's closure is recorded at every call,
-//! only to find its kernel, so its steps are kept as they are, and its scalars apart from them.
+//! A kernel's steps are simplified as they come, with common subexpression elimination. A map's closure is recorded at
+//! every call, only to find its kernel, so its steps are kept as they are, and its scalars are listed separately.
 
 use std::cell::RefCell;
 use std::panic::Location;
@@ -62,7 +62,7 @@ struct Scope {
 }
 
 thread_local! {
-    /// Held here so that a value can be `Copy`, and a helper function needs no context.
+    /// The trace is thread-local so that a value can be `Copy`, and a helper function needs no context.
     static CURRENT: RefCell<Option<Trace>> = const { RefCell::new(None) };
 }
 
@@ -95,7 +95,7 @@ pub fn kernel(settings: Settings, body: impl FnOnce()) -> Result<Code> {
     uniformity::check(&code, &sites).map(|()| code)
 }
 
-/// `None` outside a kernel's or a map's closure.
+/// Runs `change` on the current trace. It gives `None` outside a kernel's or a map's closure.
 pub fn with<R>(change: impl FnOnce(&mut Trace) -> R) -> Option<R> {
     CURRENT.with_borrow_mut(|trace| trace.as_mut().map(change))
 }

@@ -25,8 +25,8 @@ pub fn check(code: &Code, sites: &[(Id, Site)]) -> Result<()> {
     }
 }
 
-/// Marks the steps that may differ between a block's threads. It stops at a barrier or a shuffle under such a branch or
-/// loop, and gives the two.
+/// Marks the steps that may differ between a block's threads. It stops at a barrier or a shuffle under a divergent
+/// branch or loop, and returns that step and that branch.
 fn walk(code: &Code, varies: &mut [bool]) -> Option<(usize, usize)> {
     let mut open: Vec<usize> = Vec::new();
     for (id, step) in code.steps.iter().enumerate() {

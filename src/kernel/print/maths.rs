@@ -6,11 +6,11 @@ use crate::build::abi::Tier;
 use crate::runtime::kernels::MathsLibrary;
 
 pub const WGSL: &str = include_str!("../../../shaders/lib/math.wgsl");
-/// Copies of a longer function would slow the compiler more than its calls slow the kernel.
+/// Inlining a longer function would slow the compiler more than calling it slows the kernel.
 const MAX_LINES_TO_INLINE: usize = 100;
 
-/// The tables and functions of `cuda/kernel/maths_library.cu`. Each starts a line with a directive, and nothing within
-/// one does.
+/// The tables and functions of `cuda/kernel/maths_library.cu`. Each begins with a directive at the start of a line, and
+/// no line within one does, so the PTX can be split there.
 static ITEMS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let library = MathsLibrary::variants()[0].ptx_at(Tier::Sm50).unwrap_or_default();
     library.split("\n.").map(String::from).collect()
@@ -29,8 +29,8 @@ pub fn ptx_call(function: &str, kind: &str, arguments: &[&str], result: &str) ->
     format!("{{ {passed}.param .b{bits} z; call (z), {name}, ({list}); ld.param.{kind} {result}, [z]; }}")
 }
 
-/// A short function's body, with moves in place of its parameters. The driver inlines none that is called more than once,
-/// and calls keep a thread's elements from overlapping.
+/// A short function's body, with moves in place of its parameters. The driver inlines none that is called more than
+/// once, and calls keep a thread's elements from overlapping.
 fn inline(item: &str, name: &str, arguments: &[&str], result: &str) -> Option<String> {
     let (_, body) = item.split_once("\n{")?;
     let (body, _) = body.split_once("\tret;").filter(|(_, after)| after.trim_start().starts_with('}'))?;

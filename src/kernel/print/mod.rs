@@ -1,4 +1,4 @@
-//! Prints a kernel's steps as PTX or as WGSL.
+//! Code generation: prints a kernel's steps as PTX or as WGSL.
 
 mod maths;
 mod ptx;

@@ -7,7 +7,7 @@ use crate::kernel::ir::{Code, Id, Kind, NONE, Op, Parameter, Space, Step};
 
 const SHUFFLE: &str = include_str!("../../../shaders/lib/shuffle.wgsl");
 
-/// Each keeps its value in registers.
+/// A store that is held back keeps its value in registers, so only this many are.
 const MAX_HELD_STORES: usize = 32;
 
 struct Printer<'a> {
@@ -15,8 +15,8 @@ struct Printer<'a> {
     bindings: Vec<Binding<'a>>,
     text: String,
     depth: usize,
-    /// Stores with their guards, held back while only arithmetic and loads of inputs follow. Drivers neither move such a
-    /// load above a store, nor merge branches on one guard.
+    /// Stores with their guards, held back while only arithmetic and loads of inputs follow. Drivers neither move such
+    /// a load above a store, nor merge branches on one guard.
     held: Vec<(Id, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! A memory as a WGSL array, which has one type for all its accesses.
+//! A buffer or shared memory as a WGSL array, which has one type for all its accesses.
 
 use super::wgsl_step::type_name;
 use crate::kernel::ir::{Access, Atomic, Code, Memory, NONE, Op, Space, Step};
@@ -62,8 +62,8 @@ impl<'a> Binding<'a> {
         }
     }
 
-    /// The same, under a test of the guard. GLSL refuses a constant index that is out of range even where it is never
-    /// reached, and only one of shared memory can be constant.
+    /// As `element`, for an access that the caller puts in a branch on its guard. GLSL refuses a constant index that is
+    /// out of range even where it is never reached, and only an index into shared memory can be constant.
     fn written_element(&self, step: &Step, access: Access) -> String {
         let is_shared = matches!(self.memory.space, Space::Shared { .. });
         self.element(step, access, Some(step.inputs[1]).filter(|&guard| is_shared && guard != NONE))
@@ -130,7 +130,7 @@ impl<'a> Binding<'a> {
     pub fn atomic(&self, id: usize, step: &Step, access: Access, atomic: Atomic) -> String {
         let ([_, guard, value, expected], place) = (step.inputs, self.cell(&self.written_element(step, access), 0));
         let change = match atomic {
-            // WGSL's exchange may fail for no reason.
+            // WGSL has only a weak compare-and-exchange, which may fail spuriously.
             Atomic::CompareExchange => format!(
                 "loop {{ let tried = atomicCompareExchangeWeak(&{place}, v{expected}, v{value}); \
                  v{id} = tried.old_value; if tried.exchanged || v{id} != v{expected} {{ break; }} }}"

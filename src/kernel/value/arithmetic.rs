@@ -24,7 +24,7 @@ impl<T> Expr<T> {
         if !self.dtype.is_complex() {
             return self.with(self.re / other.re);
         }
-        // Scaled by the divisor's larger part, so that its square cannot overflow.
+        // The divisor is scaled by its larger part, so that its square cannot overflow.
         let scale = other.re.apply(Op::Abs).max(other.im.apply(Op::Abs));
         let is_zero = scale.eq(scale.literal(0.0));
         let unit = Self::new(self.dtype, other.re / scale, -other.im / scale);
@@ -53,20 +53,23 @@ impl<T> Expr<T> {
         self.with(if x.kind == Kind::U32 { x } else { x.apply(Op::Abs) })
     }
 
-    /// The larger of the two. A NaN wins.
+    /// The larger of `self` and `other`. A NaN in either propagates.
     #[track_caller]
+    #[doc(alias = "maximum")]
     pub fn max(self, other: impl Operand<T>) -> Self {
         self.with(self.real("max").max(other.into_expr(self.dtype).re))
     }
 
-    /// The smaller of the two. A NaN wins.
+    /// The smaller of `self` and `other`. A NaN in either propagates.
     #[track_caller]
+    #[doc(alias = "minimum")]
     pub fn min(self, other: impl Operand<T>) -> Self {
         self.with(self.real("min").min(other.into_expr(self.dtype).re))
     }
 
-    /// At least `low`, and then at most `high`.
+    /// `min(max(self, low), high)`.
     #[track_caller]
+    #[doc(alias = "clamp")]
     pub fn clip(self, low: impl Operand<T>, high: impl Operand<T>) -> Self {
         self.max(low).min(high)
     }
@@ -99,7 +102,7 @@ fn floor_divide(top: Real, bottom: Real) -> Real {
     by_zero.select(zero, by_minus_one.select(-top, truncated - rounded_up.convert(top.kind)))
 }
 
-/// The divisor's sign, as in NumPy and Python.
+/// The remainder takes the divisor's sign, as in NumPy and Python.
 fn float_remainder(top: Real, bottom: Real) -> Real {
     let (rest, zero) = (top.combine(Op::Call("fmod"), bottom), top.literal(0.0));
     let is_negative = bottom.lt(zero);

@@ -16,11 +16,13 @@ where
     }
 
     /// The real part.
+    #[doc(alias = "real")]
     pub fn re(self) -> Expr<R> {
         Expr::new(R::DTYPE, self.re, self.re)
     }
 
     /// The imaginary part.
+    #[doc(alias = "imag")]
     pub fn im(self) -> Expr<R> {
         Expr::new(R::DTYPE, self.im, self.im)
     }
@@ -36,7 +38,8 @@ where
         self.times(factor.into_expr(R::DTYPE).re)
     }
 
-    /// The magnitude, without overflow in between.
+    /// The magnitude, `sqrt(re² + im²)`, computed so that the squares cannot overflow.
+    #[doc(alias = "hypot")]
     pub fn norm(self) -> Expr<R> {
         self.magnitude()
     }

@@ -18,6 +18,7 @@ macro_rules! library {
 impl<T> Expr<T> {
     library! {
         /// The natural logarithm.
+        #[doc(alias = "log")]
         ln,
         /// `ln(1 + x)`, accurate near zero.
         #[doc(alias = "log1p")]
@@ -26,7 +27,7 @@ impl<T> Expr<T> {
         log10,
         /// The sine, accurate for arguments of any size.
         sin,
-        /// The cosine, likewise.
+        /// The cosine, accurate for arguments of any size.
         cos,
         /// The hyperbolic tangent.
         tanh,
@@ -56,7 +57,7 @@ impl<T> Expr<T> {
         self.with(self.re.literal(1.0) / self.float("rsqrt").apply(Op::Sqrt))
     }
 
-    /// `self * factor + term`. On CUDA it rounds once, and a shader's compiler may do either.
+    /// `self * factor + term`. On CUDA it rounds once, and on wgpu it may round twice.
     #[doc(alias = "fma")]
     #[track_caller]
     pub fn mul_add(self, factor: impl Operand<T>, term: impl Operand<T>) -> Self {
@@ -97,6 +98,7 @@ impl<T> Expr<T> {
 
     /// Any real power, with the special cases of C's `pow`.
     #[track_caller]
+    #[doc(alias = "pow", alias = "power")]
     pub fn powf(self, exponent: impl Operand<T>) -> Self {
         self.with(self.float("powf").combine(Op::Call("pow"), exponent.into_expr(self.dtype).re))
     }
@@ -109,9 +111,10 @@ impl<T> Expr<T> {
 
     /// `1 / (1 + exp(-x))`.
     #[track_caller]
+    #[doc(alias = "expit", alias = "logistic")]
     pub fn sigmoid(self) -> Self {
         let x = self.float("sigmoid");
-        // Of a negative number, so that it cannot overflow.
+        // The exponent is `-|x|`, so that the exponential cannot overflow.
         let small = (-x.apply(Op::Abs)).call("exp");
         self.with(x.lt(x.literal(0.0)).select(small, x.literal(1.0)) / (small + 1.0))
     }
@@ -136,13 +139,14 @@ impl<T> Expr<T> {
     }
 }
 
-/// By `erfc`, which keeps its precision in the left tail.
+/// The normal distribution function, by `erfc`, which keeps its precision in the left tail.
 fn normal_cdf(x: Real) -> Real {
     (x * -FRAC_1_SQRT_2).call("erfc") * 0.5
 }
 
-/// To 2e-5 of itself within 6 of zero, and to 2e-4 beyond, which is far finer than a narrow float. It takes a third of
-/// the instructions, and those bound a map of two-byte elements.
+/// The normal distribution function with a relative error of 2e-5 for `|x| <= 6`, and of 2e-4 beyond, which is far
+/// finer than a narrow float. It takes a third of the instructions of `normal_cdf`, and instructions bound a map of
+/// two-byte elements.
 fn quick_normal_cdf(x: Real) -> Real {
     // A minimax fit to the tail's base-2 logarithm, highest power first. At 15 the tail is zero in `f32`.
     const FIT: [f64; 9] = [

@@ -23,12 +23,13 @@ impl Mask {
 
     /// `yes` where this is true, and `no` elsewhere. Both are computed.
     #[track_caller]
+    #[doc(alias = "where")]
     pub fn select<T>(self, yes: Expr<T>, no: impl Operand<T>) -> Expr<T> {
         let no = no.into_expr(yes.dtype);
         Expr::from_parts(yes.dtype, |part| self.0.select([yes.re, yes.im][part], [no.re, no.im][part]))
     }
 
-    /// 1 or 0.
+    /// 1 where this is true, and 0 elsewhere.
     pub fn cast<U: Element>(self) -> Expr<U> {
         Expr::word(self.0.convert(Kind::U32)).cast()
     }

@@ -118,7 +118,7 @@ impl<T> Expr<T> {
         Self::new(self.dtype, wrapped, wrapped)
     }
 
-    /// The value, for a function that only types that are `allowed` have.
+    /// The value, as the argument of `function`. The trace fails unless this type is `allowed` that function.
     #[track_caller]
     fn only(self, allowed: bool, function: &str) -> Real {
         if !allowed {
