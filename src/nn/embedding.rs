@@ -1,4 +1,4 @@
-//! A table of vectors, looked up by id.
+//! An embedding table: vectors that are looked up by id.
 
 use super::{Weights, check_dtype};
 use crate::build::abi::DType;
@@ -6,7 +6,8 @@ use crate::error::{Error, Result};
 use crate::ops;
 use crate::runtime::{Stream, Tensor};
 
-/// A row for each id. It may be larger than one of the device's buffers. Clones share it.
+/// An embedding table, with a row for each id. It may be larger than one of the device's buffers. Clones share it.
+/// [`Weights`] has an example.
 #[derive(Clone, Debug)]
 pub struct Embedding {
     /// Runs of rows that each fit a binding. There is at least one.
@@ -15,6 +16,9 @@ pub struct Embedding {
 
 impl Embedding {
     /// Loads the matrix of that name, as `dtype`.
+    ///
+    /// # Errors
+    /// As for [`Weights::tensor`], and [`Error::InvalidInput`] if the tensor is not a matrix, or is empty.
     pub fn load(stream: &Stream, weights: &Weights, name: &str, dtype: DType) -> Result<Self> {
         check_dtype("an embedding", dtype)?;
         let &[rows @ (1..), width @ (1..)] = weights.stored(name)?.shape() else {

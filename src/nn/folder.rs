@@ -25,7 +25,7 @@ impl Folder {
         self.path(name).map(Self)
     }
 
-    /// A model's own files give some names, and those must not lead out of it.
+    /// Some names come from a model's own files, so a name that leads out of the folder is refused.
     pub fn path(&self, name: &str) -> Result<PathBuf> {
         let stays = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         let outside = || Error::Corrupt(format!("{} refers to {name:?}, which is outside it", self.0.display()));

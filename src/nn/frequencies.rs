@@ -1,4 +1,4 @@
-//! The frequencies of rotary positions, and the scalings that stretch them to longer texts.
+//! The frequencies of rotary position embedding (RoPE), and the scalings that stretch them to longer texts.
 
 use std::f64::consts::TAU;
 
@@ -45,7 +45,7 @@ impl Frequencies {
         Self { scaling: Scaling::Llama3 { factor, trained: trained as f64, turns }, ..self }
     }
 
-    /// Multiplies the turned queries and keys.
+    /// Multiplies the rotated queries and keys by `amplitude`. Call it after [`yarn`](Self::yarn), which sets its own.
     #[doc(alias = "attention_factor")]
     pub fn amplitude(self, amplitude: f64) -> Self {
         Self { amplitude, ..self }

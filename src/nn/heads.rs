@@ -4,7 +4,8 @@ use super::Packed;
 use crate::error::{Error, Result, require};
 use crate::runtime::Tensor;
 
-/// How a row holds a token's query heads, then its key heads, then its value heads, as one product gives them.
+/// The layout of a token's row: its query heads, then its key heads, then its value heads, as a fused QKV projection
+/// gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Heads {
@@ -16,7 +17,7 @@ pub struct Heads {
 impl Heads {
     pub(crate) const MAX_SIZE: usize = 256;
 
-    /// `count` heads of each kind, of `size` elements: at most 256.
+    /// `count` heads each of queries, keys and values. A head has `size` elements, at most 256.
     pub fn new(count: usize, size: usize) -> Self {
         Self { queries: count, key_values: count, size }
     }

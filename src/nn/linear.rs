@@ -27,9 +27,9 @@ pub struct Linear {
     weight: Tensor,
     /// For each output, if the weights are 8-bit.
     scales: Option<Tensor<f32>>,
-    /// The type of its inputs.
+    /// The type of the product's inputs, which is that of the weights before any quantisation.
     dtype: DType,
-    /// In that type, and in `f32`.
+    /// The bias as `dtype`, and as `f32`.
     biases: Option<[Tensor; 2]>,
     norm: Option<Norm>,
     activation: Option<Activation>,
@@ -40,6 +40,10 @@ pub struct Linear {
 impl Linear {
     /// `weight` is `[outputs, inputs]`, as PyTorch stores it, and its type is that of the inputs. `bias` is
     /// `[outputs]`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`] for other shapes, and [`Error::Unsupported`] for a type other than `f16`, `bf16` or
+    /// `f32`.
     pub fn new<T>(stream: &Stream, weight: &Tensor<T>, bias: Option<&Tensor<T>>) -> Result<Self> {
         let (weight, dtype) = (dense_matrix(stream, "a linear layer", weight)?, weight.dtype());
         let both_types = |bias: &Tensor<T>| {
@@ -58,7 +62,9 @@ impl Linear {
         })
     }
 
-    /// Applies a norm to the input first, which then has the norm's type. A quantised layer never stores those rows.
+    /// Applies a norm to the input first (pre-norm). The input must then have the type of the norm's weights. A
+    /// quantised layer fuses the norm with quantising its input, where it can, and so does not store the normalised
+    /// rows.
     pub fn normalizing(self, norm: Norm) -> Self {
         Self { norm: Some(norm), ..self }
     }
@@ -68,9 +74,13 @@ impl Linear {
         Self { activation: Some(activation), ..self }
     }
 
-    /// Gives half as many outputs: the function of the first half, the gates, times the second half.
+    /// Makes it a gated linear unit, `activation(gate) * value`, with half as many outputs. The first half of the
+    /// weight's rows make the gates (`gate_proj`), and the second half the values (`up_proj`).
     ///
     /// With halves, GELU or SiLU, and a multiple of 32 gates, the product's kernel can apply it.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`] if the layer has an odd number of outputs.
     #[doc(alias = "glu", alias = "swiglu", alias = "geglu")]
     pub fn gated(mut self, stream: &Stream, activation: Activation) -> Result<Self> {
         let outputs = self.weight.shape()[0];
@@ -87,6 +97,9 @@ impl Linear {
 
     /// Keeps the weights as `I8` or `E4M3`, with a scale for each output. Each run then quantises its input's rows too,
     /// and multiplies as [`ops::matmul_scaled`] does.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] for any other `dtype`, or if the layer is quantised already.
     pub fn quantize(self, stream: &Stream, dtype: DType) -> Result<Self> {
         let (weight, scales) = quantize_as(stream, &self.weight, dtype)?;
         Ok(Self { weight, scales: Some(scales), ..self })
@@ -97,12 +110,13 @@ impl Linear {
         self.run_as(stream, x, x.dtype()).map(Tensor::cast)
     }
 
-    /// The same as `dtype`: the weights' type, or `F32` for sums that are never rounded to a half.
+    /// As [`run`](Self::run), with a result of `dtype`: the weights' type, or `F32` for sums that are never rounded to
+    /// a half.
     pub fn run_as<T>(&self, stream: &Stream, x: &Tensor<T>, dtype: DType) -> Result<Tensor> {
         self.finish(stream, x.as_untyped(), None, dtype)
     }
 
-    /// `residual` plus the outputs, in the residual's type: the weights', or `f32`.
+    /// `residual` plus the layer's outputs for `x`. The result has the residual's type, which is the weights' or `f32`.
     pub fn add_to<T, R>(&self, stream: &Stream, x: &Tensor<T>, residual: &Tensor<R>) -> Result<Tensor<R>> {
         self.finish(stream, x.as_untyped(), Some(residual.as_untyped()), residual.dtype()).map(Tensor::cast)
     }

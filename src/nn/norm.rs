@@ -10,6 +10,15 @@ use crate::runtime::{Stream, Tensor};
 const MAX_FUSED_LEN: usize = 1 << 16;
 
 /// A norm of each row of the last axis. Its weights have the type of the rows that it reads. It sums in `f32`.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let norm = nn::Norm::rms(&stream.upload(&[1.0_f32, 3.0], [2])?, 0.0);
+/// let y = stream.download(&norm.run(&stream, &stream.upload(&[2.0_f32, -2.0], [1, 2])?)?).wait()?;
+/// assert!((y[0] - 1.0).abs() < 1e-4 && (y[1] + 3.0).abs() < 1e-4);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Norm {
     pub(crate) weight: Tensor,
@@ -32,11 +41,16 @@ impl Norm {
     }
 
     /// The normalised rows.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`](crate::Error::InvalidInput) unless the weights are one axis with the length and the type
+    /// of a row of `x`, and epsilon is at least 0.
     pub fn run<T>(&self, stream: &Stream, x: &Tensor<T>) -> Result<Tensor<T>> {
         self.run_as(stream, x, x.dtype()).map(Tensor::cast)
     }
 
-    /// The same, rounded to `dtype`. One pass takes a residual stream of `f32` to the halves that a product reads.
+    /// As [`run`](Self::run), with a result of `dtype`. One pass takes a residual stream of `f32` to the halves that a
+    /// product reads.
     pub fn run_as<T>(&self, stream: &Stream, x: &Tensor<T>, dtype: DType) -> Result<Tensor> {
         normalize(stream, x.as_untyped(), self.of_rows(), dtype)
     }

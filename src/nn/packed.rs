@@ -1,4 +1,5 @@
-//! Sequences packed with no padding between them, and the tables that find them again.
+//! Variable-length sequences, packed with no padding between them, and the tables that say where each lies. The tables
+//! do the work of FlashAttention's `cu_seqlens`.
 
 use crate::error::{Result, require};
 use crate::runtime::{Stream, Tensor};
@@ -11,6 +12,15 @@ pub(super) const SPAN: usize = 3;
 pub(super) const MAX_TOKENS: usize = 1 << 29;
 
 /// Where each sequence lies among the rows of a tensor. It never changes, and clones share it.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let packed = nn::Packed::new(&stream, &[3, 2])?;
+/// assert_eq!(packed.tokens(), 5);
+/// assert_eq!(stream.download(packed.positions()).wait()?, [0, 1, 2, 0, 1]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "cu_seqlens", alias = "varlen")]
 pub struct Packed {
@@ -67,6 +77,7 @@ impl Packed {
     }
 
     /// Each token's place in its sequence, from zero, which an [`Embedding`](super::Embedding) of positions takes.
+    #[doc(alias = "position_ids")]
     pub fn positions(&self) -> &Tensor<u32> {
         &self.positions
     }

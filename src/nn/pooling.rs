@@ -1,4 +1,4 @@
-//! From tokens' vectors to a row of `f32` for each sequence.
+//! Pooling, from tokens' vectors to a row of `f32` for each sequence; L2 normalisation; and ColBERT's MaxSim.
 
 use super::{Packed, dense_matrix};
 use crate::backend::Grid;
@@ -26,7 +26,8 @@ pub enum Pooling {
     Max,
     /// The mean.
     Mean,
-    /// The sum, over the root of the length.
+    /// `sum / sqrt(length)`.
+    #[doc(alias = "mean_sqrt_len_tokens")]
     RootMean,
     /// The mean, with weights 1, 2, 3 and so on.
     WeightedMean,
@@ -37,6 +38,17 @@ pub enum Pooling {
 }
 
 /// One row for each sequence, from its rows of `x`. An empty sequence gives zeros.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let (packed, x) = (nn::Packed::new(&stream, &[2, 1])?, stream.upload(&[1.0_f32, 3.0, 2.0], [3, 1])?);
+/// assert_eq!(stream.download(&nn::pool(&stream, &packed, &x, nn::Pooling::Max)?).wait()?, [3.0, 2.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::InvalidInput`] unless `x` is a matrix with a row for each token.
 pub fn pool<T>(stream: &Stream, packed: &Packed, x: &Tensor<T>, pooling: Pooling) -> Result<Tensor<f32>> {
     pool_each(stream, packed, x.as_untyped(), &[pooling])
 }
@@ -69,7 +81,15 @@ pub(crate) fn pool_each(stream: &Stream, packed: &Packed, x: &Tensor, poolings: 
     Ok(y)
 }
 
-/// Scales each row of a matrix to length one. A row of zeros stays as it is.
+/// Scales each row of a matrix to an L2 norm of one. A row of zeros stays as it is.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// let unit = stream.download(&nn::normalize(&stream, &stream.upload(&[3.0_f32, 4.0], [1, 2])?)?).wait()?;
+/// assert!((unit[0] - 0.6).abs() < 1e-5 && (unit[1] - 0.8).abs() < 1e-5);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 pub fn normalize(stream: &Stream, x: &Tensor<f32>) -> Result<Tensor<f32>> {
     let x = &dense_matrix(stream, "normalize", x)?.cast::<f32>();
     let (mut y, rows, len) = (stream.empty(x.shape())?, x.shape()[0], x.shape()[1]);

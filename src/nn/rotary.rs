@@ -11,10 +11,24 @@ use crate::runtime::{Stream, Tensor, Work};
 /// The threads that share a head.
 const LANES: usize = 8;
 
-/// Turns each query and key head by its token's position. Clones share one table of angles.
+/// Rotary position embedding: rotates each query and key head by its token's position. Clones share one table of
+/// angles.
 ///
 /// Of a head's first `d` elements, where `d` is the frequencies' dimensions, `i` pairs with `i + d / 2`, as in
 /// transformers' `rotate_half`. Any further elements stay as they are.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// use warpline::nn::{Frequencies, Heads, Packed, Rotary};
+///
+/// let rotary = Rotary::new(&stream, &Frequencies::new(8, 10_000.0), 16)?;
+/// let mut qkv = ops::full(&stream, [2, 24], 1.0_f32)?;
+/// rotary.run(&stream, &Packed::new(&stream, &[2])?, &Heads::new(1, 8), &mut qkv)?;
+/// // At position 1, the first pair turns by one radian.
+/// assert!((stream.download(&qkv).wait()?[24] - (1.0_f32.cos() - 1.0_f32.sin())).abs() < 1e-5);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "rope")]
 pub struct Rotary {
@@ -22,14 +36,18 @@ pub struct Rotary {
     table: Tensor<f32>,
     /// The scales for queries, then for keys.
     weights: Tensor<f32>,
-    /// Of the RMS norm, if there is one.
+    /// The epsilon of the heads' RMS norm, if they have one.
     epsilon: Option<f32>,
 }
 
 impl Rotary {
     pub(crate) const MAX_POSITIONS: usize = 1 << 20;
 
-    /// For sequences of up to `positions` tokens, at most 2²⁰. Blocks to compute the angles, in `f64`.
+    /// A table for sequences of up to `positions` tokens. It blocks while the host computes the angles, in `f64`.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`](crate::Error::InvalidInput) unless `positions` is from 1 to 2²⁰, and the frequencies are
+    /// finite and cover a multiple of 8 dimensions, up to 256.
     pub fn new(stream: &Stream, frequencies: &Frequencies, positions: usize) -> Result<Self> {
         let dimensions = frequencies.dimensions;
         let fits = (8..=Heads::MAX_SIZE).contains(&dimensions) && dimensions.is_multiple_of(8);
@@ -51,8 +69,8 @@ impl Rotary {
         Ok(Self { table: stream.upload(&table, [positions, dimensions])?, weights, epsilon: None })
     }
 
-    /// One that first applies an RMS norm to the elements that it turns, with these scales for every query head and
-    /// every key head.
+    /// A copy that first applies an RMS norm to the elements that it rotates (QK-norm). `query` has the norm's weights
+    /// for every query head, and `key` for every key head.
     #[doc(alias = "q_norm", alias = "k_norm")]
     pub fn normalizing<T>(&self, stream: &Stream, [query, key]: [&Tensor<T>; 2], epsilon: f32) -> Result<Self> {
         let dimensions = self.table.shape()[1];
@@ -62,8 +80,12 @@ impl Rotary {
         Ok(Self { table: self.table.clone(), weights, epsilon: Some(epsilon) })
     }
 
-    /// Turns the queries and keys of `qkv` in place. It must be contiguous, and the only handle on its memory. The
-    /// size of a head is a multiple of 4.
+    /// Rotates the queries and keys of `qkv` in place.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`](crate::Error::InvalidInput) unless `qkv` is contiguous, aligned to 16 bytes and the only
+    /// handle on its memory; the size of a head is a multiple of 4, and at least the frequencies' dimensions; and every
+    /// sequence fits the table.
     pub fn run<T>(&self, stream: &Stream, packed: &Packed, heads: &Heads, qkv: &mut Tensor<T>) -> Result<()> {
         let (positions, dimensions) = (self.table.shape()[0], self.table.shape()[1]);
         heads.check("rotary positions", packed, qkv)?;

@@ -25,8 +25,25 @@ const CONVERSION: &str = "it is missing, and weights are read from safetensors a
 
 /// A model's tensors, by name. The files are mapped into memory, and a tensor is read when it is asked for.
 ///
-/// No program may write to the files while this lives: one that is cut short ends the process. Replacing a file by
-/// renaming another over it, as downloads do, is harmless.
+/// No program may write to the files while this lives, because reading a mapped file that has been cut short ends the
+/// process. Replacing a file by renaming another over it, as downloads do, is harmless.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// # let header: &[u8] = br#"{"table":{"dtype":"F32","shape":[2,1],"data_offsets":[0,8]}}"#;
+/// # let (len, rows) = ((header.len() as u64).to_le_bytes(), [5.0_f32, 7.0].map(f32::to_le_bytes));
+/// # std::fs::write(&path, [&len[..], header, rows.as_flattened()].concat()).unwrap();
+/// let weights = nn::Weights::open(&path)?; // its one tensor, "table", is [[5], [7]]
+/// assert_eq!(weights.tensor(&stream, "table", DType::F16)?.shape(), [2, 1]);
+///
+/// let table = nn::Embedding::load(&stream, &weights, "table", DType::F32)?;
+/// let found = table.run(&stream, &stream.upload(&[1_u32, 0], [2])?)?;
+/// assert_eq!(stream.download(&found.typed::<f32>()?).wait()?, [7.0, 5.0]);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[doc(alias = "safetensors", alias = "state_dict")]
 pub struct Weights {
     folder: Folder,
@@ -48,7 +65,7 @@ struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-/// The files of weights that are kept in several.
+/// The files of a sharded checkpoint, or none if the folder has no index of shards.
 pub(crate) fn shard_names(folder: &Folder) -> Result<BTreeSet<String>> {
     Ok(folder.json_or_default::<Index>(INDEX)?.weight_map.into_values().collect())
 }
@@ -126,7 +143,7 @@ impl Weights {
         self.upload(stream, name, 0, shape, dtype)
     }
 
-    /// Some rows of a matrix, which has them.
+    /// Some rows of a tensor. The caller has checked that it is a matrix with those rows.
     pub(crate) fn rows(&self, stream: &Stream, name: &str, rows: Range<usize>, dtype: DType) -> Result<Tensor> {
         let width = self.stored(name)?.shape()[1];
         self.upload(stream, name, rows.start * width, &[rows.len(), width], dtype)
@@ -160,7 +177,7 @@ impl Weights {
             let narrow = bytes.as_chunks().0.iter().map(|item| f64::from_le_bytes(*item) as f32);
             stream.upload(&Vec::from_iter(narrow), shape)?.into_untyped()
         } else {
-            // As bytes, because a file need not align its elements.
+            // It is uploaded as bytes, because a file need not align its elements.
             stream.upload(bytes, [bytes.len()])?.into_untyped().view_as(stored, Layout::contiguous(shape))
         };
         // Pages that have been read would count against the process until the whole model is loaded.

@@ -1,4 +1,4 @@
-//! Self-attention within each sequence of a packed batch.
+//! Self-attention within each sequence of a packed batch, by FlashAttention.
 
 mod plan;
 
@@ -20,7 +20,7 @@ use crate::runtime::{Stream, Tensor, Work};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mask {
-    /// All of them.
+    /// Every key of its sequence.
     Full,
     /// Its own and the earlier ones.
     Causal,
@@ -35,6 +35,19 @@ pub enum Mask {
 
 /// `softmax(scale q kᵀ) v` for each head, by FlashAttention's online softmax: no score is stored, so the memory is
 /// linear in the length. Keys that a mask hides cost nothing.
+///
+/// ```
+/// # use warpline::*;
+/// # let stream = Engine::builder().build()?.stream()?;
+/// use warpline::nn::{Attention, Heads, Mask, Packed};
+///
+/// // A row is a token's query, key and value. Queries of zero weigh all the keys that they see alike.
+/// let qkv = stream.upload(&[0.0_f32, 1.0, 2.0, 0.0, 1.0, 4.0], [2, 3])?;
+/// let causal = Attention::new(Heads::new(1, 1)).mask(Mask::Causal);
+/// let y = stream.download(&causal.run(&stream, &Packed::new(&stream, &[2])?, &qkv)?).wait()?;
+/// assert!((y[0] - 2.0).abs() < 1e-4 && (y[1] - 3.0).abs() < 1e-4);
+/// # Ok::<(), warpline::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 #[doc(alias = "scaled_dot_product_attention", alias = "flash_attn_varlen")]
@@ -42,15 +55,15 @@ pub struct Attention {
     heads: Heads,
     mask: Mask,
     scale: f32,
-    /// In base 2.
+    /// A relative position bias, times `log2(e)`, since the kernels' softmax is in base 2.
     distance_bias: Option<Tensor<f32>>,
 }
 
 impl Attention {
-    /// The distance past which a bias by distance is level.
+    /// A relative position bias is constant past this distance.
     pub(crate) const REACH: i32 = 128;
 
-    /// With a full mask, and a scale of one over the root of the head's size.
+    /// Attention with a full mask, and a scale of `1 / sqrt(head size)`.
     pub fn new(heads: Heads) -> Self {
         Self { scale: (heads.size as f32).sqrt().recip(), heads, mask: Mask::Full, distance_bias: None }
     }
@@ -60,7 +73,7 @@ impl Attention {
         Self { mask, ..self }
     }
 
-    /// Multiplies the scores by another positive number.
+    /// Replaces the scale of the scores. It must be positive.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
@@ -87,13 +100,14 @@ impl Attention {
         }
     }
 
-    /// A row of the query heads' results for each token. `qkv` has a row for each, laid out as [`Heads`] says.
+    /// The attended values, `[tokens, query heads * size]`. `qkv` has a row for each token, laid out as [`Heads`] says.
     ///
     /// Heads of 32, 64, 128 and 256 are read where they lie. Any other size goes through a padded copy.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] on Mesa's software adapter for a query with over 32,768 keys, or 26,212 if heads pass
-    /// 128.
+    /// [`Error::InvalidInput`] if `qkv` does not match the tokens and the heads, or the key heads do not divide the
+    /// query heads. [`Error::Unsupported`] for heads of over 256 elements; and on Mesa's software adapter, for a query
+    /// with over 32,768 keys, or 26,212 if heads pass 128.
     pub fn run<T>(&self, stream: &Stream, packed: &Packed, qkv: &Tensor<T>) -> Result<Tensor<T>> {
         self.heads.check("attention", packed, qkv)?;
         require!(self.scale > 0.0 && self.scale.is_finite(), "attention needs a positive scale, not {}", self.scale);

@@ -1,4 +1,5 @@
-//! Which kernel attends.
+//! Chooses an attention kernel: FlashAttention-3 on `wgmma`, FlashAttention-2 on `mma.sync` or cooperative matrices, or
+//! a plain one.
 
 use crate::backend::Capabilities;
 use crate::build::abi::DType;
@@ -12,7 +13,7 @@ pub const LONG_SEQUENCE: usize = 1024;
 #[derive(Clone, Copy, Debug)]
 pub struct Problem {
     pub dtype: DType,
-    /// Of a head.
+    /// The elements in a head.
     pub size: usize,
     /// The tiles of queries, times the heads.
     pub tasks: usize,
