@@ -22,7 +22,8 @@ pub fn max_queries(options: &Options, k: usize) -> usize {
     MAX_QUERIES.min(MAX_ELEMENTS / options.width()).min(MAX_RESULTS / k.max(1))
 }
 
-/// Some of the queries of each of some searches, which have one `k` and one effort. There is at least one query.
+/// The searches in a batch, each with the range of its queries that takes part. They have the same `k` and effort, and
+/// there is at least one query.
 pub type Members<'a> = [(&'a Search, Range<usize>)];
 
 /// Each query's hits, and its fault as [`vectors::prepare`] gives it.
@@ -85,7 +86,7 @@ fn joined(stream: &Stream, options: &Options, members: &Members<'_>) -> Result<T
     ops::concatenate(stream, &Vec::from_iter(&parts), 0)
 }
 
-/// Adding zero makes the two zeros one.
+/// A segment's score as the metric has it. Adding zero turns -0 into +0, so that they compare equal.
 fn reported(score: f32, measure: Measure, metric: Metric) -> f32 {
     0.0 + match (measure, metric) {
         (Measure::NegatedSquare, Metric::L2) => (-score).sqrt(),

@@ -36,8 +36,8 @@ pub enum Source<'a> {
     Held(&'a Segment),
 }
 
-/// The most rows in a segment whose elements have this size. One launch can read it, and a merge needs only a small share
-/// of the device's memory.
+/// The most rows in a segment whose elements have this size. One launch can read it, and a merge needs only a small
+/// share of the device's memory.
 pub fn max_rows(device: &Capabilities, options: &Options, element_bytes: usize) -> usize {
     let bytes = device
         .max_binding_bytes
@@ -74,7 +74,7 @@ pub struct Builder<'a> {
     pub options: &'a Options,
     pub stream: &'a Stream,
     pub engine: usize,
-    /// Of the index's codes, if it has any yet. Codes with one centre can be merged with no further loss.
+    /// The centre of the index's codes, if it has any yet. Codes with one centre can be merged with no further loss.
     pub centre: Option<&'a Tensor<f32>>,
 }
 
@@ -151,7 +151,7 @@ impl Builder<'_> {
         self.stream.contiguous(&medians).map(Tensor::cast)
     }
 
-    /// Calls `put` with some rows as `dtype`, and their places, until it has had them all.
+    /// Calls `put` for each chunk of the sources' rows, with the rows as `dtype` and their places in the new segment.
     fn for_each_chunk(
         &self,
         sources: &[Source<'_>],

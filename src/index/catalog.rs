@@ -1,4 +1,4 @@
-//! The ids and labels of a segment's rows, and the ways from each back to the rows.
+//! The ids and labels of a segment's rows, and the look-ups from an id or a label back to its rows.
 
 use std::ops::Range;
 
@@ -7,7 +7,8 @@ use crate::runtime::{Stream, Tensor};
 
 pub struct Catalog {
     pub ids: Vec<u64>,
-    /// `[rows, 2]`: the low and high words of the same. On the host, each hit's look-up would miss the cache.
+    /// `[rows, 2]`: the low and high word of each id. Hits get their ids on the device, because on the host each
+    /// look-up would miss the cache.
     pub device_ids: Tensor<u32>,
     pub labels: Vec<u32>,
     /// The rows in the order of their ids, unless that is their own order.
@@ -48,7 +49,8 @@ impl Catalog {
         Ok(Self { by_label: stream.upload(&rows, [rows.len()])?, device_ids, ids, labels, by_id, starts })
     }
 
-    /// The rows of those of the ascending `ids` that are here, in ascending order. It walks the shorter of the two.
+    /// The rows that have one of the ascending `ids`, in ascending order. It walks `ids` or the segment's rows,
+    /// whichever are fewer.
     pub fn rows_of(&self, ids: &[u64]) -> Vec<u32> {
         if ids.len() > self.ids.len() {
             return (0..).zip(&self.ids).filter(|(_, id)| ids.binary_search(id).is_ok()).map(|(row, _)| row).collect();

@@ -1,7 +1,7 @@
-//! Scalar quantisation: a vector is kept as `centre + scale * code`, with an `i8` for each element.
+//! Scalar quantisation (SQ8): a vector is kept as `centre + scale * code`, with an `i8` for each element.
 //!
-//! A search quantises its queries alike, and keeps each group's best score from the product of the two. It then scores
-//! the best groups again with the queries as they were given.
+//! A search quantises its queries in the same way, multiplies the queries' codes by the rows', and keeps each group's
+//! best score. It then reranks the best groups with the queries as they were given.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ use crate::runtime::{Stream, Tensor};
 
 /// The most maxima, or scores, in one piece of scratch.
 const MAX_SCRATCH: usize = 1 << 25;
-/// Without tensor cores for bytes, this many queries are sooner scored one by one.
+/// Without tensor cores for bytes, up to this many queries are quicker to score one by one.
 const MAX_SCANNED_QUERIES: usize = 4;
 
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Codes {
         })
     }
 
-    /// `[queries, groups]`.
+    /// The group maxima of the quantised queries' scores, as `[queries, groups]`.
     fn maxima(&self, stream: &Stream, store: &Store, queries: &Tensor, group: usize) -> Result<Tensor> {
         let (count, rows) = (queries.shape()[0], store.rows());
         let (codes, scales) = encode(stream, queries, &self.centre)?;

@@ -1,4 +1,4 @@
-//! Searches one segment for a batch whose queries have different filters.
+//! Filtered search, by pre-filtering: searches one segment for a batch whose queries have different filters.
 //!
 //! A filtered query scores every row that it may find, and no other, so it loses no recall to its filter. Where many
 //! queries share a wide filter, its rows are copied out and searched by one product.
@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::ops;
 use crate::runtime::{Stream, Tensor};
 
-/// A copy reads its rows twice and writes them once, and its launches take as long as reading this many bytes.
+/// Copying a filter's rows pays only if this many queries share them, and would read `MIN_SHARED_BYTES` in all. A copy
+/// reads its rows twice and writes them once, and its launches take as long as reading those bytes.
 const MIN_SHARING_QUERIES: usize = 6;
 const MIN_SHARED_BYTES: usize = 128 << 20;
 const MAX_COPY_BYTES: usize = 256 << 20;

@@ -24,7 +24,8 @@ pub fn cluster(stream: &Stream, vectors: &Tensor, count: usize, metric: Metric) 
     Ok((centroids, nearest))
 }
 
-/// One row at random from each of `count` equal runs of rows, or all if there are no more.
+/// A stratified sample: one row at random from each of `count` equal runs of rows, or every row if there are no more
+/// than `count`.
 pub fn sample(rows: usize, count: usize) -> Vec<u32> {
     let (mut rng, count) = (fastrand::Rng::with_seed(rows as u64), count.min(rows) as u64);
     let start = |run: u64| (run * rows as u64 / count) as u32;

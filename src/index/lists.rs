@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::ops::{self, Metric};
 use crate::runtime::{Stream, Tensor};
 
-/// The recall of the ten nearest that the default probes reach on the segment's own rows. It leaves a margin above 0.95.
+/// The recall of the ten nearest that the default probes reach on the segment's own rows. It leaves a margin above
+/// 0.95.
 const TARGET_RECALL: f64 = 0.96;
 const CALIBRATION_K: usize = 10;
 const CALIBRATION_QUERIES: usize = 4096;
@@ -25,11 +26,11 @@ pub struct Lists {
     pub centroids: Store,
     /// Where each piece starts, and then where the last ends.
     pub offsets: Vec<u32>,
-    /// `[pieces, 2]`: the same, as starts and ends.
+    /// `[pieces, 2]`: each piece's start and end, on the device.
     bounds: Tensor<u32>,
-    /// A multiple of a group's rows, which no piece exceeds.
+    /// The longest piece's rows, rounded up to whole groups.
     span: usize,
-    /// The pieces that a search for ten reads by default.
+    /// The pieces that a search with `k` = 10 reads by default: FAISS's `nprobe`.
     pub probes: usize,
 }
 

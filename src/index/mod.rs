@@ -1,4 +1,5 @@
-//! A vector index on the GPU, with ids, filters, updates and snapshots. Needs the feature `index`.
+//! A vector index on the GPU, for exact or approximate nearest-neighbour (ANN) search, with ids, filters, updates and
+//! snapshots. Needs the feature `index`.
 //!
 //! ```
 //! use warpline::index::{Filter, Index, Metric, Options, Search};
@@ -64,7 +65,7 @@ struct Handle {
     state: Arc<State>,
     queue: Arc<Queue>,
     thread: Option<Thread>,
-    /// Held by a change.
+    /// A change holds this throughout, so that changes take turns.
     turn: Mutex<()>,
 }
 
@@ -82,6 +83,10 @@ impl State {
 
 impl Index {
     /// An empty index.
+    ///
+    /// # Errors
+    /// [`Error::InvalidInput`] unless there are 1 to 8,192 dimensions and the note is within 64 KiB.
+    /// [`Error::Unsupported`] for a [`dtype`](Options::dtype) other than `F16`, `BF16` or `F32`.
     pub fn new(engine: &Engine, options: Options) -> Result<Self> {
         Self::new_on(std::slice::from_ref(engine), options)
     }
@@ -97,8 +102,9 @@ impl Index {
     /// renaming another over it.
     ///
     /// # Errors
-    /// [`Error::Corrupt`] if it is cut off, altered or not a snapshot, and
+    /// [`Error::Io`] if the file cannot be read, [`Error::Corrupt`] if it is cut off, altered or not a snapshot, and
     /// [`Error::Unsupported`] if a later version wrote it.
+    #[doc(alias = "read_index")]
     pub fn load(engine: &Engine, path: impl AsRef<Path>) -> Result<Self> {
         Self::load_on(std::slice::from_ref(engine), path)
     }
@@ -121,7 +127,8 @@ impl Index {
     /// Adds a vector for each id, with the label 0. It replaces any that has that id already.
     ///
     /// # Errors
-    /// An id repeats, or a vector has a NaN, an infinity or an element that is too large; or for the cosine, only zeros.
+    /// [`Error::InvalidInput`] if the ids and the vectors differ in number, or an id repeats; if a vector has a NaN, an
+    /// infinity or an element that is too large; or, for the cosine, if a vector is all zeros.
     #[doc(alias = "upsert", alias = "add_with_ids")]
     pub fn add<'a>(&self, ids: &'a [u64], vectors: impl Into<Vectors<'a>>) -> Result<()> {
         self.insert(&Given { ids, labels: None, vectors: vectors.into() })
@@ -148,7 +155,17 @@ impl Index {
         })
     }
 
-    /// Removes the vectors with these ids, and tells how many there were.
+    /// Removes the vectors with these ids, and returns how many of them the index had.
+    ///
+    /// ```
+    /// # use warpline::index::{Index, Options};
+    /// # let engine = warpline::Engine::builder().build()?;
+    /// let index = Index::new(&engine, Options::new(2))?;
+    /// index.add(&[7, 8], &[1.0_f32, 0.0, 0.0, 1.0])?;
+    /// assert_eq!(index.remove(&[7, 99])?, 1);
+    /// assert!(index.contains(8) && !index.contains(7));
+    /// # Ok::<(), warpline::Error>(())
+    /// ```
     #[doc(alias = "delete", alias = "remove_ids")]
     pub fn remove(&self, ids: &[u64]) -> Result<usize> {
         let mut ids = ids.to_vec();
@@ -157,9 +174,10 @@ impl Index {
         self.change(|update| update.remove(&ids).and_then(|removed| update.tidy().map(|()| removed)))
     }
 
-    /// Fits the centroids, or the codes' centre, to the vectors as they are now, and frees all the room of removed ones.
-    /// Meanwhile the index is in memory twice.
+    /// Fits the centroids, or the codes' centre, to the vectors as they are now, and frees all the room of removed
+    /// ones. Meanwhile the index is in memory twice.
     #[doc(alias = "compact")]
+    #[doc(alias = "train")]
     pub fn retrain(&self) -> Result<()> {
         self.change(|update| update.rebuild())
     }
@@ -168,7 +186,8 @@ impl Index {
         let state = &self.0.state;
         state.engines[0].check()?;
         let _turn = self.0.turn.lock();
-        // This handle outlives the exchange, so that the old segments are not freed while a search waits for the lock.
+        // This handle outlives the swap below, so that the old segments are not freed under the lock that searches
+        // take.
         let old = state.segments();
         let mut update = Update::new(&state.options, &state.engines, &old)?;
         let result = body(&mut update)?;
@@ -196,7 +215,7 @@ impl Index {
         let exact = self.search(search.clone().effort(f32::INFINITY));
         self.search(search).zip(exact).map(move |(found, exact)| {
             let good = found.iter().zip(&exact).flat_map(|(found, exact)| {
-                // The two searches may round a tie differently.
+                // The search and its exact rerun may round a tie differently.
                 let least = exact.last().map_or(0.0, |last| sign * last.score - 1e-6 * last.score.abs());
                 let ids = rustc_hash::FxHashSet::from_iter(exact.iter().map(|hit| hit.id));
                 found.iter().filter(move |hit| ids.contains(&hit.id) || sign * hit.score >= least)
@@ -206,24 +225,42 @@ impl Index {
         })
     }
 
-    /// Writes a snapshot of one state, while searches and changes go on. Any earlier file stays until the new one is whole
-    /// and on the disk.
+    /// Writes a snapshot of one state, while searches and changes go on. Any earlier file stays until the new one is
+    /// whole and on the disk.
+    ///
+    /// ```
+    /// # use warpline::index::{Index, Options};
+    /// # let engine = warpline::Engine::builder().build()?;
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("index.safetensors");
+    /// let index = Index::new(&engine, Options::new(2))?;
+    /// index.add(&[7], &[1.0_f32, 0.0])?;
+    /// index.save(&path)?;
+    /// assert!(Index::load(&engine, &path)?.contains(7));
+    /// # Ok::<(), warpline::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Io`] if the file cannot be written. Its folder must be writable too, since the new file is made beside
+    /// the old.
+    #[doc(alias = "write_index")]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         snapshot::save(path.as_ref(), |file| self.write_to(file))
     }
 
-    /// Writes the bytes of a snapshot.
+    /// As [`save`](Self::save), to any writer.
     pub fn write_to(&self, writer: impl Write) -> Result<()> {
         let state = &self.0.state;
         snapshot::write(&state.options, &state.engines, &state.segments(), writer)
     }
 
     /// The number of vectors.
+    #[doc(alias = "ntotal")]
     pub fn len(&self) -> usize {
         self.0.state.segments().iter().map(|segment| segment.live).sum()
     }
 
-    /// Whether there is none.
+    /// Whether the index has no vectors.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -243,12 +280,12 @@ impl Index {
         self.0.state.options.dimensions
     }
 
-    /// How it ranks vectors.
+    /// How the index ranks vectors.
     pub fn metric(&self) -> Metric {
         self.0.state.options.metric
     }
 
-    /// How it keeps them.
+    /// How the index keeps and searches its vectors.
     pub fn kind(&self) -> Kind {
         self.0.state.options.kind
     }

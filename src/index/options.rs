@@ -17,8 +17,8 @@ pub enum Kind {
     #[default]
     #[doc(alias = "IndexFlat")]
     Exact,
-    /// Vectors are kept only as 8-bit codes. A search ranks them all with an 8-bit query, and scores the best again with
-    /// the query itself.
+    /// Vectors are kept only as 8-bit codes. A search ranks them all with an 8-bit query, and scores the best again
+    /// with the query itself.
     #[doc(alias = "IndexScalarQuantizer", alias = "SQ8")]
     Quantized,
     /// An inverted file: vectors are listed by their k-means centroid, and a search reads the nearest lists.
@@ -48,14 +48,14 @@ impl Options {
         Self { metric, ..self }
     }
 
-    /// How they are kept and searched.
+    /// How vectors are kept and searched.
     pub fn kind(self, kind: Kind) -> Self {
         Self { kind, ..self }
     }
 
     /// What vectors and queries are rounded to: `F16`, `BF16` or `F32`. Halves take half the memory, and search a batch
-    /// on tensor cores. The default is `F32`, except that a clustered index by cosine takes `F16`. A quantized index keeps
-    /// just its newest few vectors in this type.
+    /// on tensor cores. The default is `F32`, except that a clustered index by cosine takes `F16`. A quantized index
+    /// uses this type only for new vectors, while they are too few to encode.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }

@@ -1,4 +1,5 @@
-//! Searches wait here for the index's thread. All that arrive during one batch go into the next.
+//! Dynamic batching of searches. They wait here for the index's thread, and all that arrive during one batch can go
+//! into the next.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -63,7 +64,7 @@ impl Queue {
         self.arrival.notify_one();
     }
 
-    /// The life of the index's thread.
+    /// The main loop of the index's thread.
     pub fn serve(&self, state: &State) {
         while let Some(mut jobs) = self.next_batch(state) {
             jobs.retain(|job| !job.promise.is_abandoned());
@@ -106,7 +107,7 @@ impl Queue {
     }
 }
 
-/// It may take several batches, which all see one state.
+/// Runs one search by itself. It may take several batches, which all see one state of the index.
 fn search_alone(state: &State, job: &Job) -> Result<Vec<Vec<Hit>>> {
     let (segments, mut all) = (state.segments(), Vec::with_capacity(job.count));
     for queries @ Range { start, .. } in runs(job.count, batch::max_queries(&state.options, job.search.k)) {

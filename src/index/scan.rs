@@ -1,5 +1,5 @@
-//! Scoring, without tensor cores, ranges of rows that differ for each query. It serves filters, the lists of a small
-//! batch, and the second scoring of the groups that a first pass has chosen. Bound by memory.
+//! Scores ranges of rows that differ for each query, without tensor cores. It serves filters, the inverted lists of a
+//! small batch, and the reranking of the groups that a first pass has chosen. Bound by memory.
 
 use super::store::{Best, Measure, Store};
 use crate::backend::{Capabilities, Grid};
@@ -19,7 +19,7 @@ pub struct Ranges<'a> {
     pub bounds: Tensor<u32>,
     /// No range is longer.
     pub span: usize,
-    /// The rows that the ranges are of, if not all of them in order.
+    /// The row numbers that the ranges index into. With `None`, a range is of the rows themselves.
     pub list: Option<&'a Tensor<u32>>,
 }
 
@@ -29,7 +29,7 @@ impl Ranges<'_> {
         Ok(Self { bounds: stream.upload(&[0, rows as u32].repeat(count), [count, 1, 2])?, span: rows, list: None })
     }
 
-    /// The `chosen` of the groups of `span` into which `rows` fall.
+    /// A range for each `chosen` group, where the `rows` are cut into groups of `span`.
     pub fn groups(stream: &Stream, chosen: &Tensor<u32>, span: usize, rows: usize) -> Result<Self> {
         let mut bounds = stream.empty([chosen.shape()[0], chosen.shape()[1], 2])?;
         BOUND_GROUPS.launch(

@@ -8,7 +8,7 @@ use super::{Options, Vectors};
 use crate::error::{Error, Result, require};
 
 const MAX_K: usize = 1 << 14;
-/// Of one search, and of all that wait.
+/// The most memory that one search may take, and also all the waiting searches together.
 pub(super) const MAX_BYTES: usize = 256 << 20;
 
 /// A vector that a search has found.
@@ -24,6 +24,7 @@ pub struct Hit {
 /// The vectors that a query may find. It is cheap to clone.
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[doc(alias = "IDSelector")]
 pub struct Filter {
     pub(super) label: Option<u32>,
     /// In ascending order.
@@ -31,17 +32,17 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// All of them.
+    /// A filter that allows every vector.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Only those with this label.
+    /// Allows only the vectors with this label.
     pub fn label(self, label: u32) -> Self {
         Self { label: Some(label), ..self }
     }
 
-    /// Only those with one of these ids, which need not be in the index.
+    /// Allows only the vectors with one of these ids, which need not be in the index.
     pub fn ids(self, ids: impl IntoIterator<Item = u64>) -> Self {
         let mut ids = Vec::from_iter(ids);
         ids.sort_unstable();
@@ -49,7 +50,7 @@ impl Filter {
         Self { ids: Some(ids.into()), ..self }
     }
 
-    /// The same for a filter and its clones, whose rows are then found once.
+    /// A key that a filter shares with its clones, so that their rows are looked up once.
     pub(super) fn identity(&self) -> (Option<u32>, Option<*const u64>) {
         (self.label, self.ids.as_ref().map(|ids| ids.as_ptr()))
     }
@@ -72,7 +73,7 @@ enum Filters {
 }
 
 impl Search {
-    /// The best `k` vectors for each query, up to 16,384.
+    /// A search for each query's best `k` vectors. `k` is at most 16,384.
     pub fn new<'a>(queries: impl Into<Vectors<'a>>, k: usize) -> Self {
         Self { queries: queries.into().into_owned(), k, effort: 1.0, filters: Filters::ForAll(Filter::new()) }
     }

@@ -1,4 +1,5 @@
-//! A part of an index, on one engine. It never changes: a removal makes another that shares its vectors.
+//! An immutable part of an index, on one engine. A removal makes another segment, which shares the vectors and has
+//! tombstones for the *dead* rows.
 
 use std::sync::Arc;
 
@@ -43,7 +44,7 @@ impl Segment {
         rows
     }
 
-    /// With these live rows dead.
+    /// A copy in which these rows, which are live now, are dead.
     pub fn without(&self, stream: &Stream, rows: &[u32]) -> Result<Self> {
         let (store, mut dead) = (self.store.without(stream, rows)?, Vec::clone(&self.dead));
         rows.iter().for_each(|&row| dead[row as usize / 64] |= 1 << (row % 64));
@@ -54,7 +55,8 @@ impl Segment {
         self.store.bytes() + self.catalog.device_bytes() + self.lists.as_ref().map_or(0, |lists| lists.bytes())
     }
 
-    /// With no filter.
+    /// Searches the segment with no filter: by its inverted lists if it has them and they are quicker, and otherwise
+    /// whole.
     pub fn search(&self, stream: &Stream, queries: &Tensor, k: usize, effort: f32) -> Result<Best> {
         let probed = self.lists.as_ref().map(|lists| lists.search(stream, &self.store, queries, k, effort));
         probed.transpose()?.flatten().map_or_else(|| self.store.search(stream, queries, k, effort), Ok)

@@ -1,5 +1,5 @@
-//! The first pass of a large batch over an inverted file, by `cuda/index/scan_lists.cu`. It reads a piece of a list once
-//! for all the queries that probe it, and so needs them sorted by piece.
+//! The first pass of a large batch over an inverted file (IVF), by `cuda/index/scan_lists.cu`. It reads a piece of a
+//! list once for all the queries that probe it, and so needs the pairs of a query and a piece sorted by piece.
 
 use super::scan::Ranges;
 use super::store::Store;
@@ -50,7 +50,8 @@ fn flops(store: &Store, scores: usize) -> u64 {
     scores as u64 * store.row_bytes() as u64 / Capabilities::TENSOR_CORE_SPEEDUP
 }
 
-/// By the tensor cores' scores alone. An exact search would score them all again, only to put them in order.
+/// The coarse quantiser: each query's nearest pieces, by the tensor cores' scores alone. An exact search would score
+/// them all again, only to put them in order.
 pub fn nearest_pieces(stream: &Stream, centroids: &Store, queries: &Tensor, probes: usize) -> Result<Tensor<u32>> {
     let mut scores = ops::matmul_as::<f32, _>(stream, queries, &centroids.vectors.t(), ops::Epilogue::new())?;
     ops::map_in_place(stream, &mut scores, &centroids.terms, |dot, term| {

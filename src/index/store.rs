@@ -16,11 +16,12 @@ use crate::runtime::{Stream, Tensor};
 pub struct Store {
     /// Contiguous, and small enough for one launch to read.
     pub vectors: Tensor,
-    /// With these, `vectors` are `i8`.
+    /// The scales and the centre, if `vectors` are `i8` codes.
     pub codes: Option<Codes>,
     /// Whether rows rank by their distance, and not by their dot product.
     pub by_distance: bool,
-    /// What makes a row's dot product rank it: for a distance, minus half its squared norm. A dead row has -infinity.
+    /// A term for each row, such that `dot + term` ranks it. For a distance it is `-|row|² / 2`, and a dead row has
+    /// -infinity.
     pub terms: Tensor<f32>,
     /// A mask, once some row is dead.
     live: Option<Tensor<u8>>,
@@ -71,7 +72,8 @@ pub fn runs(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
 
 impl Store {
     pub fn new(stream: &Stream, vectors: Tensor, codes: Option<Codes>, metric: Metric) -> Result<Self> {
-        // Decoded vectors are not quite of unit length. Their distance from a near query is less wrong than their product.
+        // Decoded vectors are not quite of unit length, which skews their distance from a near query less than their
+        // dot product with it.
         let by_distance = metric == Metric::L2 || (metric == Metric::Cosine && codes.is_some());
         let (rows, width) = (vectors.shape()[0], vectors.shape()[1]);
         let mut store = Self { terms: stream.zeros([rows])?, vectors, codes, by_distance, live: None };
@@ -99,7 +101,7 @@ impl Store {
         self.vectors.bytes() + self.terms.bytes() + scales + self.live.as_ref().map_or(0, Tensor::bytes)
     }
 
-    /// The same vectors, of which these too are dead.
+    /// A store that shares these vectors, and in which `rows` are dead too.
     pub fn without(&self, stream: &Stream, rows: &[u32]) -> Result<Self> {
         let (mut terms, dead) = (stream.copy(&self.terms)?, ops::full(stream, [rows.len()], f32::NEG_INFINITY)?);
         place_rows(stream, dead.as_untyped(), &stream.upload(rows, [rows.len()])?, terms.cast_mut())?;

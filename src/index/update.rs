@@ -1,8 +1,9 @@
-//! A change to an index. It works on its own list of the segments, which searches see only when it is whole.
+//! A change to an index, by copy-on-write. It works on its own list of the segments, which searches see only when the
+//! change is whole.
 //!
-//! New vectors make new segments, which are merged as in a log-structured merge tree: each ends over four times as large
-//! as the one before it, or too large to merge. So there are few, and a row is copied a few times for each factor of five
-//! in the index's size.
+//! New vectors make new segments, which are merged as in a log-structured merge (LSM) tree: each ends over four times
+//! as large as the one before it, or too large to merge. So there are few segments, and a row is copied a few times for
+//! each factor of five in the index's size.
 
 use super::builder::{Builder, Given, MIN_TRAINED_ROWS, Source, max_rows};
 use super::segment::Segment;
@@ -32,7 +33,7 @@ impl<'a> Update<'a> {
         self.streams.iter().try_for_each(|stream| stream.fence().wait()).map(|()| self.segments)
     }
 
-    /// The ids ascend. Tells how many were there.
+    /// Removes the ascending `ids`, and returns how many of them were there.
     pub fn remove(&mut self, ids: &[u64]) -> Result<usize> {
         let (mut removed, mut kept) = (0, Vec::new());
         for segment in &self.segments {
@@ -48,7 +49,7 @@ impl<'a> Update<'a> {
         Ok(removed)
     }
 
-    /// None of its ids is here. The engines with the fewest rows take the vectors.
+    /// Adds vectors whose ids are not in the index. The engines with the fewest rows take them.
     pub fn add(&mut self, given: &Given<'_>) -> Result<()> {
         self.keep_centre();
         let (count, engines) = (given.ids.len(), 0..self.streams.len());
@@ -92,8 +93,8 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    /// Takes the segments, in groups that can be merged. From the smallest up, one joins the group before it if that
-    /// group's rows and its own pass `joins`.
+    /// Takes the segments out, in groups that can be merged. From the smallest up, a segment joins the group before it
+    /// if it fits and `joins(the group's rows, its rows)` holds.
     fn groups(&mut self, joins: impl Fn(usize, usize) -> bool) -> Vec<Vec<Segment>> {
         self.segments.sort_by_key(|segment| (segment.engine, segment.live));
         let (mut groups, mut total) = (Vec::<Vec<Segment>>::new(), 0);

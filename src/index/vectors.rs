@@ -1,4 +1,4 @@
-//! Vectors as callers give them, and the one kernel that makes them fit to store or to search with.
+//! Vectors as callers give them, and the kernel that validates, pads and normalises them for storing or searching.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -107,8 +107,8 @@ enum Fault {
     Zero,
 }
 
-/// The matrix's rows as `dtype`, padded, and for the cosine of unit length; and a fault for each, for [`first_fault`]. A
-/// faulty row becomes zeros, so that it cannot harm a batch.
+/// Returns the matrix's rows as `dtype`, padded, and for the cosine of unit length. With them comes a fault code for
+/// each row, which [`first_fault`] reads. A faulty row becomes zeros, so that it cannot harm a batch.
 pub fn prepare(stream: &Stream, options: &Options, matrix: &Tensor, dtype: DType) -> Result<(Tensor, Tensor<u32>)> {
     let (count, width) = (matrix.shape()[0], options.width());
     let (mut prepared, mut faults) = (stream.output(dtype, &[count, width])?, stream.empty([count])?);

@@ -1,4 +1,5 @@
-//! The shapes that stand for each class. Classes are relative to a device's size, and so are they.
+//! The benchmark shapes that stand for each class of shape. A class is relative to the device's number of
+//! multiprocessors, so its shapes scale with that.
 
 use crate::backend::Capabilities;
 use crate::build::abi::DType;

@@ -1,4 +1,4 @@
-//! Tunes the choice of kernels for one GPU.
+//! Autotuning: fits the choice of kernels to one GPU, offline.
 //!
 //! Planners choose among tiles and methods by a table of measured rates. The built-in tables serve until a [`Tuner`]
 //! has timed the candidates on the GPU at hand. Nothing is timed while an engine serves, so results repeat bit for bit

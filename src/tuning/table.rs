@@ -1,4 +1,4 @@
-//! The rates by which planners choose.
+//! The tuning table: the measured rates by which planners choose among kernels.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +7,7 @@ use super::file::Tuning;
 use crate::backend::Capabilities;
 use crate::build::abi::{DType, Tier};
 
-/// The operation, type and class of the row that has a plain copy's rate, and its one method.
+/// The operation, type and class of the row that has a plain copy's rate. Its one method has the operation's name.
 pub const COPY: (&str, DType, &str) = ("copy", DType::U8, "any");
 /// The rate of a method that gave a wrong result.
 const REJECTED: f64 = 0.0;
@@ -25,7 +25,7 @@ pub struct Row {
     pub operation: String,
     pub dtype: DType,
     pub class: String,
-    /// Of one multiprocessor: GFLOP/s of whole tiles for a product, and else GB/s.
+    /// Each method's rate on one multiprocessor: GFLOP/s of whole tiles for a product, and otherwise GB/s.
     pub rates: Vec<(String, f64)>,
 }
 

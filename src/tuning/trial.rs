@@ -105,7 +105,7 @@ impl Trial {
     }
 }
 
-/// The usual approximation, which is within 1e-3.
+/// GELU's approximation by `tanh`, which is within 1e-3.
 fn gelu(x: f64) -> f64 {
     0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
 }

@@ -1,4 +1,4 @@
-//! Times each candidate of each class.
+//! The autotuner, which checks and times each candidate kernel in each class of shape.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -39,7 +39,7 @@ pub struct Tuner<'a> {
 }
 
 impl<'a> Tuner<'a> {
-    /// One with a limit of five minutes.
+    /// A tuner with a limit of five minutes.
     pub fn new() -> Self {
         Self { time_limit: Duration::from_secs(300), progress: Box::new(|_, _, _| {}) }
     }
@@ -188,7 +188,8 @@ fn time_pairs(stream: &Stream, wrong: &mut Vec<&'static str>) -> Result<Rates> {
     Ok(names.into_iter().zip(times).map(|(name, time)| (name, (8 << 18) as f64 / time / 1e3)).collect())
 }
 
-/// The microseconds of each candidate. They are replayed from graphs, so that the host's pace does not show.
+/// The microseconds that each candidate takes. They are replayed from graphs, so that launch overhead on the host does
+/// not count.
 fn time_each<C>(
     stream: &Stream,
     candidates: &[C],

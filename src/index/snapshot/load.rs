@@ -1,4 +1,5 @@
-//! Puts a snapshot's segments on the engines. One is cut where it is too large for a buffer, or for an even share.
+//! Puts a snapshot's segments on the engines. A segment is cut where it is too large for a buffer, or for one engine's
+//! share of the rows.
 
 use std::fs::File;
 use std::ops::Range;
@@ -24,7 +25,8 @@ pub fn load(engines: &[Engine], path: &Path) -> Result<(Options, Vec<Segment>)> 
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Err(unreadable("a snapshot is a plain file, not a folder or a pipe".into()));
     }
-    // SAFETY: a save renames a new file over this one and never writes to it, and `Index::load` asks the same of others.
+    // SAFETY: a save renames a new file over this one and never writes to it, and `Index::load` asks the same of
+    // others.
     let bytes =
         File::open(path).and_then(|file| unsafe { Mmap::map(&file) }).map_err(|error| unreadable(error.to_string()))?;
     let (options, stored) = parse(&bytes).map_err(|error| match error {

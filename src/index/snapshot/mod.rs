@@ -25,7 +25,7 @@ const KINDS: [(Kind, &str); 3] =
     [(Kind::Exact, "exact"), (Kind::Quantized, "quantized"), (Kind::Clustered, "clustered")];
 const FLOATS: [(DType, &str); 3] = [(DType::F16, "f16"), (DType::BF16, "bf16"), (DType::F32, "f32")];
 
-/// Of vectors and centroids.
+/// The safetensors type of vectors and centroids.
 fn stored_type(dtype: DType) -> Dtype {
     match dtype {
         DType::F16 => Dtype::F16,
