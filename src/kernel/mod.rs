@@ -46,6 +46,7 @@ pub use value::{Expr, Mask, Operand};
 
 pub(crate) mod sealed {
     pub trait Sealed {}
+    pub trait SealedBody<P> {}
 }
 
 /// The manual's kernels run as tests.

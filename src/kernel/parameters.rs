@@ -10,7 +10,7 @@ use super::context::Context;
 use super::element;
 use super::ir::Real;
 use super::memory::{In, Out};
-use super::sealed::Sealed;
+use super::sealed::{Sealed, SealedBody};
 use super::value::Expr;
 use crate::build::abi::DType;
 use crate::runtime::{Element, Tensor};
@@ -57,11 +57,11 @@ pub trait Parameters: Sealed {
     fn bind(arguments: Self::Arguments<'_>) -> Arguments<'_>;
 }
 
-/// A closure that takes a [`Context`], and then each of the parameters `P`.
+/// A closure that takes a [`Context`], and then each of the parameters `P`. Sealed.
 #[diagnostic::on_unimplemented(
     note = "a kernel is a closure such as `|k: Context, x: In<f32>, y: Out<f32>, by: Scalar<f32>| {{ ... }}`"
 )]
-pub trait Body<P> {
+pub trait Body<P>: SealedBody<P> {
     #[doc(hidden)]
     fn run(self, context: Context, parameters: P);
 }
@@ -176,6 +176,7 @@ macro_rules! tuples {
             }
         }
 
+        impl<Closure: FnOnce(Context, $($P),*), $($P: Parameter),*> SealedBody<($($P,)*)> for Closure {}
         impl<Closure: FnOnce(Context, $($P),*), $($P: Parameter),*> Body<($($P,)*)> for Closure {
             fn run(self, context: Context, parameters: ($($P,)*)) {
                 self(context, $(parameters.$index),*)

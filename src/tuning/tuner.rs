@@ -29,7 +29,7 @@ const WAKING: Duration = Duration::from_millis(100);
 /// The most threads that check candidates at once. Each holds a result in device memory.
 const MAX_THREADS: usize = 8;
 
-type Progress<'a> = Box<dyn FnMut(&str, usize, usize) + 'a>;
+type Progress<'a> = Box<dyn FnMut(&str, usize, usize) + Send + 'a>;
 
 /// Times the planners' candidates on an engine's GPU, which should have no other work.
 #[must_use]
@@ -50,7 +50,7 @@ impl<'a> Tuner<'a> {
     }
 
     /// Calls `report` after each class of shape, with its name, the classes done, and the classes in all.
-    pub fn progress(self, report: impl FnMut(&str, usize, usize) + 'a) -> Self {
+    pub fn progress(self, report: impl FnMut(&str, usize, usize) + Send + 'a) -> Self {
         Self { progress: Box::new(report), ..self }
     }
 
