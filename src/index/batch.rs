@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::filtered::{self, Batch, Part};
 use super::segment::Segment;
 use super::store::Measure;
-use super::{Hit, Kind, Options, Search, Vectors, vectors};
+use super::{Hit, Kind, Options, Rows, Search, vectors};
 use crate::build::abi::DType;
 use crate::error::Result;
 use crate::ops::{self, Metric};
@@ -79,7 +79,7 @@ fn joined(stream: &Stream, options: &Options, members: &Members<'_>) -> Result<T
     }
     let on_host = members.iter().map(|(search, own)| Some(&search.queries.on_host()?[own.start * len..own.end * len]));
     if let Some(values) = on_host.collect::<Option<Vec<_>>>().map(|parts| parts.concat()) {
-        return Vectors::from(&values).matrix(stream, 0..values.len() / len, len);
+        return Rows::from(&values).matrix(stream, 0..values.len() / len, len);
     }
     let parts =
         members.iter().map(|member| ops::cast(stream, &matrix(member)?, DType::F32)).collect::<Result<Vec<_>>>()?;

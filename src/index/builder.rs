@@ -7,7 +7,7 @@ use super::codes::{self, Codes};
 use super::lists::{self, Lists};
 use super::segment::Segment;
 use super::store::{Store, place_rows, runs};
-use super::vectors::{self, Vectors};
+use super::vectors::{self, Rows};
 use super::{Kind, Options, kmeans};
 use crate::backend::Capabilities;
 use crate::build::abi::DType;
@@ -28,7 +28,7 @@ const NOWHERE: u32 = u32::MAX;
 pub struct Given<'a> {
     pub ids: &'a [u64],
     pub labels: Option<&'a [u32]>,
-    pub vectors: Vectors<'a>,
+    pub vectors: Rows<'a>,
 }
 
 pub enum Source<'a> {
@@ -128,7 +128,7 @@ impl Builder<'_> {
     fn encode(&self, sources: &[Source<'_>], places: &[u32], rows: usize) -> Result<Store> {
         let stream = self.stream;
         let centre = match self.centre {
-            Some(centre) => Vectors::from(centre).matrix(stream, 0..1, centre.len())?.reshape([centre.len()])?.cast(),
+            Some(centre) => Rows::from(centre).matrix(stream, 0..1, centre.len())?.reshape([centre.len()])?.cast(),
             None => self.find_centre(sources, places, rows)?,
         };
         let (mut vectors, mut scales) =

@@ -43,7 +43,7 @@ pub use options::{Kind, Options};
 pub use search::{Filter, Hit, Search};
 #[cfg(fuzzing)]
 pub use snapshot::fuzz;
-pub use vectors::Vectors;
+pub use vectors::Rows;
 
 use crate::backend::{Thread, start_thread};
 use crate::error::{Error, Result, require};
@@ -130,12 +130,12 @@ impl Index {
     /// [`Error::InvalidInput`] if the ids and the vectors differ in number, or an id repeats; if a vector has a NaN, an
     /// infinity or an element that is too large; or, for the cosine, if a vector is all zeros.
     #[doc(alias = "upsert", alias = "add_with_ids")]
-    pub fn add<'a>(&self, ids: &'a [u64], vectors: impl Into<Vectors<'a>>) -> Result<()> {
+    pub fn add<'a>(&self, ids: &'a [u64], vectors: impl Into<Rows<'a>>) -> Result<()> {
         self.insert(&Given { ids, labels: None, vectors: vectors.into() })
     }
 
     /// As [`add`](Self::add), with a label for each, such as its tenant's number, that a [`Filter`] can ask for.
-    pub fn add_labeled<'a>(&self, ids: &'a [u64], labels: &'a [u32], vectors: impl Into<Vectors<'a>>) -> Result<()> {
+    pub fn add_labeled<'a>(&self, ids: &'a [u64], labels: &'a [u32], vectors: impl Into<Rows<'a>>) -> Result<()> {
         require!(labels.len() == ids.len(), "{} labels cannot go with {} ids", labels.len(), ids.len());
         self.insert(&Given { ids, labels: Some(labels), vectors: vectors.into() })
     }

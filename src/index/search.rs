@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{Options, Vectors};
+use super::{Options, Rows};
 use crate::error::{Error, Result, require};
 
 const MAX_K: usize = 1 << 14;
@@ -60,7 +60,7 @@ impl Filter {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Search {
-    pub(super) queries: Vectors<'static>,
+    pub(super) queries: Rows<'static>,
     pub(super) k: usize,
     pub(super) effort: f32,
     filters: Filters,
@@ -74,7 +74,7 @@ enum Filters {
 
 impl Search {
     /// A search for each query's best `k` vectors. `k` is at most 16,384.
-    pub fn new<'a>(queries: impl Into<Vectors<'a>>, k: usize) -> Self {
+    pub fn new<'a>(queries: impl Into<Rows<'a>>, k: usize) -> Self {
         Self { queries: queries.into().into_owned(), k, effort: 1.0, filters: Filters::ForAll(Filter::new()) }
     }
 

@@ -19,7 +19,7 @@ const MAX_HALF: f32 = 65_504.0;
 ///
 /// A slice, an array, a `Vec` or a `&Tensor` converts to it.
 #[derive(Clone, Debug)]
-pub struct Vectors<'a>(Place<'a>);
+pub struct Rows<'a>(Place<'a>);
 
 #[derive(Clone, Debug)]
 enum Place<'a> {
@@ -27,29 +27,41 @@ enum Place<'a> {
     Device(Tensor),
 }
 
-impl<'a, S: AsRef<[f32]> + ?Sized> From<&'a S> for Vectors<'a> {
-    fn from(values: &'a S) -> Self {
-        Self(Place::Host(values.as_ref().into()))
+impl<'a> From<&'a [f32]> for Rows<'a> {
+    fn from(values: &'a [f32]) -> Self {
+        Self(Place::Host(values.into()))
     }
 }
 
-impl From<Vec<f32>> for Vectors<'_> {
+impl<'a, const N: usize> From<&'a [f32; N]> for Rows<'a> {
+    fn from(values: &'a [f32; N]) -> Self {
+        values.as_slice().into()
+    }
+}
+
+impl<'a> From<&'a Vec<f32>> for Rows<'a> {
+    fn from(values: &'a Vec<f32>) -> Self {
+        values.as_slice().into()
+    }
+}
+
+impl From<Vec<f32>> for Rows<'_> {
     fn from(values: Vec<f32>) -> Self {
         Self(Place::Host(values.into()))
     }
 }
 
-impl<T> From<&Tensor<T>> for Vectors<'_> {
+impl<T> From<&Tensor<T>> for Rows<'_> {
     fn from(tensor: &Tensor<T>) -> Self {
         Self(Place::Device(tensor.as_untyped().clone()))
     }
 }
 
-impl Vectors<'_> {
-    pub(super) fn into_owned(self) -> Vectors<'static> {
+impl Rows<'_> {
+    pub(super) fn into_owned(self) -> Rows<'static> {
         match self.0 {
             Place::Host(values) => values.into_owned().into(),
-            Place::Device(tensor) => Vectors(Place::Device(tensor)),
+            Place::Device(tensor) => Rows(Place::Device(tensor)),
         }
     }
 
