@@ -24,7 +24,8 @@ pub enum Error {
     /// An allocation does not fit under the pool's cap, or in the device.
     #[error("out of memory: {0}")]
     OutOfMemory(String),
-    /// The device did not make room for more work within the engine's `max_stall`.
+    /// The device did not make room for more work within the engine's `max_stall`, or the queue of a model or an
+    /// index is full.
     #[error("overloaded: {0}")]
     Overloaded(String),
     /// A wait passed its deadline. The work itself goes on.

@@ -62,7 +62,8 @@ impl Options {
         Self { pooling: Some(pooling), ..self }
     }
 
-    /// Leaves out a last step that only rescales: an embedder's normalisation, or a reranker's activation.
+    /// Leaves out a last step that only rescales: an embedder's normalisation, or a reranker's activation. The other
+    /// models have no such step.
     #[doc(alias = "raw_scores", alias = "logits")]
     pub fn raw(self, is_raw: bool) -> Self {
         Self { is_raw, ..self }

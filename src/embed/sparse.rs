@@ -15,7 +15,7 @@ use crate::runtime::Pending;
 /// # use warpline::embed::{Input, Options, SparseEmbedder};
 /// # let engine = warpline::Engine::builder().build()?;
 /// let splade = SparseEmbedder::load(&engine, "splade-folder", Options::new())?;
-/// let vector = &splade.embed(Input::texts(["A cat sat."])).wait()?.vectors[0];
+/// let vector = &splade.embed(Input::texts(["A cat sat."])).wait()?.values[0];
 /// for (&id, weight) in vector.indices.iter().zip(&vector.values) {
 ///     println!("{:?}: {weight}", splade.tokenizer().piece(id));
 /// }
@@ -30,7 +30,7 @@ pub struct SparseEmbedder(Arc<Service>);
 #[non_exhaustive]
 pub struct SparseVectors {
     /// One for each input, in order.
-    pub vectors: Vec<SparseVector>,
+    pub values: Vec<SparseVector>,
     /// How much the model read of each input.
     pub inputs: Vec<Usage>,
     /// Where the call's time went.
@@ -73,7 +73,7 @@ impl SparseEmbedder {
             if let Some(count) = max_active_dims {
                 vectors.iter_mut().for_each(|vector| vector.keep_largest(count));
             }
-            SparseVectors { vectors, inputs, times }
+            SparseVectors { values: vectors, inputs, times }
         })
     }
 }

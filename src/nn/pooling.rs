@@ -28,7 +28,7 @@ pub enum Pooling {
     Mean,
     /// `sum / sqrt(length)`.
     #[doc(alias = "mean_sqrt_len_tokens")]
-    RootMean,
+    MeanSqrtLen,
     /// The mean, with weights 1, 2, 3 and so on.
     WeightedMean,
     /// The last row.

@@ -72,12 +72,12 @@ impl Rotary {
     /// A copy that first applies an RMS norm to the elements that it rotates (QK-norm). `query` has the norm's weights
     /// for every query head, and `key` for every key head.
     #[doc(alias = "q_norm", alias = "k_norm")]
-    pub fn normalizing<T>(&self, stream: &Stream, [query, key]: [&Tensor<T>; 2], epsilon: f32) -> Result<Self> {
+    pub fn normalizing<T>(&self, stream: &Stream, [query, key]: [&Tensor<T>; 2], epsilon: f64) -> Result<Self> {
         let dimensions = self.table.shape()[1];
         let fits = [query, key].iter().all(|scales| scales.shape() == [dimensions]) && epsilon >= 0.0;
         require!(fits, "a norm of {dimensions} elements cannot take {query:?} and {key:?}, with epsilon {epsilon}");
         let weights = ops::cast(stream, &ops::concatenate(stream, &[query, key], 0)?, DType::F32)?.cast();
-        Ok(Self { table: self.table.clone(), weights, epsilon: Some(epsilon) })
+        Ok(Self { table: self.table.clone(), weights, epsilon: Some(epsilon as f32) })
     }
 
     /// Rotates the queries and keys of `qkv` in place.

@@ -17,7 +17,7 @@ const POOLINGS: [(Pooling, &str, &str); 6] = [
     (Pooling::First, "cls", "pooling_mode_cls_token"),
     (Pooling::Max, "max", "pooling_mode_max_tokens"),
     (Pooling::Mean, "mean", "pooling_mode_mean_tokens"),
-    (Pooling::RootMean, "mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
+    (Pooling::MeanSqrtLen, "mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
     (Pooling::WeightedMean, "weightedmean", "pooling_mode_weightedmean_tokens"),
     (Pooling::Last, "lasttoken", "pooling_mode_lasttoken"),
 ];

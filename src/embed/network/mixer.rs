@@ -49,7 +49,7 @@ impl Mixer {
         let Some((names, rotary)) = layers.head_norms.zip(self.rotary.as_ref()) else { return Ok(self.clone()) };
         let [query, key] = names.map(|name| loader.norm(&format!("{prefix}{name}"), layers.heads.size, DType::F32));
         let (query, key) = (query?, key?);
-        let rotary = rotary.normalizing(loader.stream, [&query.weight, &key.weight], query.epsilon as f32)?;
+        let rotary = rotary.normalizing(loader.stream, [&query.weight, &key.weight], query.epsilon)?;
         Ok(Self { rotary: Some(rotary), ..self.clone() })
     }
 

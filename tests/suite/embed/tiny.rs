@@ -253,7 +253,7 @@ fn each_folder_gives_sparse_vectors_as_in_sentence_transformers(target: &Target)
     let reference = Reference::read()?;
     for (name, case) in &reference.sparse {
         let splade = SparseEmbedder::load(target.open()?, reference.lay_out(case)?, options(DType::F32))?;
-        let (vectors, wanted) = (splade.embed(Input::texts(&reference.texts[..3])).wait()?.vectors, case.wanted()?);
+        let (vectors, wanted) = (splade.embed(Input::texts(&reference.texts[..3])).wait()?.values, case.wanted()?);
         assert_eq!(vectors.len() * splade.dimension(), wanted.len(), "{name}");
         for (vector, wanted) in vectors.iter().zip(wanted.chunks(splade.dimension())) {
             let mut dense = vec![0.0; wanted.len()];
@@ -270,7 +270,7 @@ fn max_active_dims_keeps_the_largest_weights(target: &Target) -> Outcome {
     let entries = |settings: Value| -> Outcome<Vec<(u32, f32)>> {
         let case = reference.sparse["bert"].with(json!({"config_sentence_transformers.json": settings}));
         let splade = SparseEmbedder::load(target.open()?, reference.lay_out(&case)?, options(DType::F32))?;
-        let vector = splade.embed(Input::texts(&reference.texts[..1])).wait()?.vectors.remove(0);
+        let vector = splade.embed(Input::texts(&reference.texts[..1])).wait()?.values.remove(0);
         Ok(vector.indices.into_iter().zip(vector.values).collect())
     };
     let (whole, kept) = (entries(json!({}))?, entries(json!({"max_active_dims": 3}))?);

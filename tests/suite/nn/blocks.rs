@@ -190,7 +190,7 @@ fn each_pooling_matches_the_host(target: &Target) -> Outcome {
         let lengths = [3, 0, 1, 50];
         let packed = &Packed::new(stream, &lengths)?;
         for (width, pooling) in
-            [(19, First), (19, Max), (136, Mean), (19, RootMean), (19, WeightedMean), (8, Last), (19, Sum)]
+            [(19, First), (19, Max), (136, Mean), (19, MeanSqrtLen), (19, WeightedMean), (8, Last), (19, Sum)]
         {
             let (x, mut wanted, mut start) = (Array::<T>::random(rng, &[54, width]), Vec::new(), 0);
             for len in lengths {
@@ -202,7 +202,7 @@ fn each_pooling_matches_the_host(target: &Target) -> Outcome {
                         First => values[0],
                         Max => values.iter().copied().fold(f64::MIN, f64::max),
                         Mean => sum / count,
-                        RootMean => sum / count.sqrt(),
+                        MeanSqrtLen => sum / count.sqrt(),
                         WeightedMean => {
                             dot(&values, &Vec::from_iter((1..99).map(f64::from))) * 2.0 / count / (count + 1.0)
                         }

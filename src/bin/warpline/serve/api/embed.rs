@@ -140,7 +140,7 @@ pub async fn sparse(mut job: Job, request: InputsRequest) -> Result<Answer<Vec<V
     let (model, splade) = job.choose(request.model.as_deref(), "give sparse vectors; see --pooling splade", able)?;
     let parts = request.parts(&mut job, &model)?;
     let results = job.call(parts, |input| splade.embed(input)).await?;
-    let vectors = results.into_iter().flat_map(|result| result.vectors);
+    let vectors = results.into_iter().flat_map(|result| result.values);
     let entry = |(index, value)| SparseValue { index, value };
     let rows = Vec::from_iter(vectors.map(|row| Vec::from_iter(row.indices.into_iter().zip(row.values).map(entry))));
     job.answer(rows.iter().map(Vec::len).sum::<usize>() * ENTRY_BYTES, || Ok(rows)).await

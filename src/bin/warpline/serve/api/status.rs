@@ -83,7 +83,7 @@ impl<'a> ModelType<'a> {
             Pooling::Mean => "mean",
             Pooling::Last => "last_token",
             Pooling::Max => "max",
-            Pooling::RootMean => "mean_sqrt_len_tokens",
+            Pooling::MeanSqrtLen => "mean_sqrt_len_tokens",
             Pooling::WeightedMean => "weightedmean",
             _ => "other",
         };
