@@ -17,15 +17,15 @@ use crate::runtime::{Element, Stream, Tensor, Untyped};
 /// ```
 ///
 /// # Errors
-/// [`Error::InvalidInput`](crate::Error::InvalidInput) if the step is zero, an argument is not finite, there are over
-/// 2³² numbers, or `T` is an integer type that cannot hold one of them.
+/// [`Error::InvalidInput`](crate::Error::InvalidInput) if the step is zero, an argument is not finite or is an integer
+/// past ±2⁵³, there are over 2³² numbers, or `T` is an integer type that cannot hold one of them.
 pub fn arange<T: Element>(
     stream: &Stream,
-    start: impl Into<f64>,
-    stop: impl Into<f64>,
-    step: impl Into<f64>,
+    start: impl Number,
+    stop: impl Number,
+    step: impl Number,
 ) -> Result<Tensor<T>> {
-    let (start, stop, step, dtype) = (start.into(), stop.into(), step.into(), T::DTYPE);
+    let (start, stop, step, dtype) = (start.exact()?, stop.exact()?, step.exact()?, T::DTYPE);
     let len = ((stop - start) / step).ceil().max(0.0);
     let is_finite = [start, stop, step].iter().all(|number| number.is_finite());
     require!(is_finite && step != 0.0 && len <= 2.0_f64.powi(32), "cannot count from {start} to {stop} by {step}");
@@ -41,3 +41,32 @@ pub fn arange<T: Element>(
         (if step < 0.0 { -distance } else { distance } + start).cast()
     })
 }
+
+/// A bound or a step of [`arange`]: `f32`, `f64`, or an integer of up to 64 bits. Sealed.
+pub trait Number: sealed::Exact {}
+
+mod sealed {
+    pub trait Exact {
+        fn exact(self) -> crate::Result<f64>;
+    }
+}
+
+macro_rules! numbers {
+    ($($float:ty)*; $($integer:ty)*) => {
+        $(impl Number for $float {}
+        impl sealed::Exact for $float {
+            fn exact(self) -> Result<f64> {
+                Ok(self.into())
+            }
+        })*
+        $(impl Number for $integer {}
+        impl sealed::Exact for $integer {
+            fn exact(self) -> Result<f64> {
+                require!((self as i128).abs() <= 1 << 53, "arange takes integers within ±2^53, not {self}");
+                Ok(self as f64)
+            }
+        })*
+    };
+}
+
+numbers!(f32 f64; i8 i16 i32 i64 isize u8 u16 u32 u64 usize);

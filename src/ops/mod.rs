@@ -34,7 +34,7 @@ pub(crate) mod sort;
 mod warm_up;
 
 pub use activation::{Activation, activate, activation_grad};
-pub use arange::arange;
+pub use arange::{Number, arange};
 pub use data::{
     Side, bincount, flatnonzero, histogram, histogram_by_edges, masked_select, median, nonzero, quantiles, scatter_add,
     scatter_add_or_skip, searchsorted, segment_sum, unique,

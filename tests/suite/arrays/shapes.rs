@@ -109,6 +109,8 @@ fn mistakes_are_named(target: &Target) -> Outcome {
     let (x, empty) = (&stream.zeros::<f32>([2, 3])?, &stream.zeros::<f32>([0])?);
     assert_fails!(ops::arange::<u8>(stream, 0, 300, 1), InvalidInput, "u8 cannot hold");
     assert_fails!(ops::arange::<i32>(stream, 0, 3, 0.5), InvalidInput, "0.5");
+    assert_eq!(stream.download(&ops::arange::<i32>(stream, -1_i64, 2_usize, 1)?).wait()?, [-1, 0, 1]);
+    assert_fails!(ops::arange::<i64>(stream, i64::MAX - 2, i64::MAX, 1), InvalidInput, "2^53");
     assert_fails!(ops::arange::<f32>(stream, 0, 1, 0), InvalidInput, "by 0");
     assert_fails!(ops::arange::<f32>(stream, 0, 1e30, 1), InvalidInput, "cannot count");
     assert_fails!(ops::pad(stream, x, &[[1, 1]; 3], PadMode::Zero), InvalidInput, "1 or 2 pairs");
