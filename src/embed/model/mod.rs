@@ -72,7 +72,9 @@ impl Model {
             head.drop_rescaling();
         }
         let mut text = TextSettings::read(&root, &encoder, description.numbering, head.is_yes_no())?;
-        text.max_tokens = text.max_tokens.min(options.max_tokens);
+        if options.max_tokens < text.max_tokens {
+            (text.max_tokens, text.is_callers_length) = (options.max_tokens, true);
+        }
         Ok(Self { text, encoder, description, head })
     }
 

@@ -32,6 +32,8 @@ const TOKENIZER: &str = "tokenizer_config.json";
 
 pub struct TextSettings {
     pub max_tokens: usize,
+    /// Whether the caller chose that length, and not the folder.
+    pub is_callers_length: bool,
     /// Lower-casing ahead of any tokenizer.
     pub lowercase: bool,
     pub prompts: BTreeMap<String, String>,
@@ -98,6 +100,7 @@ impl TextSettings {
         let default_prompt = default_prompt_name.map(|name| prompts.get(&name).cloned().ok_or_else(|| missing(name)));
         Ok(Self {
             max_tokens: wanted.unwrap_or(usize::MAX).min(numbering.max_tokens),
+            is_callers_length: false,
             lowercase: do_lower_case == Some(true),
             default_prompt: default_prompt.transpose()?.unwrap_or_default(),
             prompts,

@@ -100,7 +100,7 @@ impl Tokenizer {
                 "a maximum length of {} leaves no room for text beside {specials} special tokens",
                 text.max_tokens
             );
-            return Err(encoder.fault(file, why));
+            return Err(if text.is_callers_length { Error::InvalidInput(why) } else { encoder.fault(file, why) });
         }
         let word_piece = AsciiPieces::of(&library).map(|pieces| Shortcut::WordPiece(pieces.into()));
         Ok(Self {

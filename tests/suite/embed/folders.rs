@@ -49,6 +49,8 @@ fn other_layouts_give_the_same_vectors(target: &Target) -> Outcome {
     let (embedder, texts) = (saved.load(target, Options::new())?, sequences(&mut Rng::with_seed(132), [4, 30]));
     saved.assert_embeds(&embedder.embed(texts_of(&texts)).wait()?.values, &texts, CLOSE);
     assert_eq!(embedder.max_tokens(), POSITIONS);
+    let too_short = Options::new().max_tokens(2);
+    assert_fails!(Embedder::load(target.open()?, saved.path(), too_short), InvalidInput, "no room");
     Ok(())
 }
 
