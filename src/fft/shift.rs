@@ -1,12 +1,12 @@
 //! Moving the zero frequency to the middle of a spectrum, and back.
 
 use super::axes::Axes;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::ops;
 use crate::runtime::{Stream, Tensor};
 
-/// Rolls each of the axes by half its length, so that its frequencies ascend. NumPy's default is [`Axes::all`]. The
-/// lengths and the normalisation of `axes` have no effect here.
+/// Rolls each of the axes by half its length, so that its frequencies ascend. NumPy's default is [`Axes::all`]. It
+/// refuses `axes` with lengths, and their normalisation has no effect.
 ///
 /// ```
 /// # use warpline::{Engine, fft};
@@ -25,6 +25,7 @@ pub fn ifftshift<T>(stream: &Stream, x: &Tensor<T>, axes: impl Into<Axes>) -> Re
 }
 
 fn roll_by_halves<T>(stream: &Stream, x: &Tensor<T>, axes: &Axes, sign: isize) -> Result<Tensor<T>> {
+    require!(axes.lengths.is_none(), "a shift of frequencies takes no lengths");
     let roll = |x: Tensor<T>, axis: usize| ops::roll(stream, &x, sign * (x.shape()[axis] / 2) as isize, axis as isize);
     axes.resolve(x.layout())?.into_iter().try_fold(x.clone(), roll)
 }

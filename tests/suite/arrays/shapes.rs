@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use warpline::ops::{self, Over, PadMode};
-use warpline::{Complex, Stream, bf16, f16};
+use warpline::{Complex, Stream, bf16, f16, fft};
 
 use crate::support::array::{Array, assert_near, assert_same_bits, read};
 use crate::support::number::{Number, for_types};
@@ -111,6 +111,8 @@ fn mistakes_are_named(target: &Target) -> Outcome {
     assert_fails!(ops::arange::<i32>(stream, 0, 3, 0.5), InvalidInput, "0.5");
     assert_eq!(stream.download(&ops::arange::<i32>(stream, -1_i64, 2_usize, 1)?).wait()?, [-1, 0, 1]);
     assert_fails!(ops::arange::<i64>(stream, i64::MAX - 2, i64::MAX, 1), InvalidInput, "2^53");
+    let padded = fft::Axes::all().lengths([8]);
+    assert_fails!(fft::fftshift(stream, &stream.zeros::<f32>([4])?, padded), InvalidInput, "no lengths");
     assert_fails!(ops::arange::<f32>(stream, 0, 1, 0), InvalidInput, "by 0");
     assert_fails!(ops::arange::<f32>(stream, 0, 1e30, 1), InvalidInput, "cannot count");
     assert_fails!(ops::pad(stream, x, &[[1, 1]; 3], PadMode::Zero), InvalidInput, "1 or 2 pairs");
