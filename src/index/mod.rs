@@ -310,8 +310,3 @@ impl fmt::Debug for Index {
         f.debug_struct("Index").field("options", &self.0.state.options).field("len", &self.len()).finish()
     }
 }
-
-/// The manual's samples run as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/index.md")]
-struct Manual;

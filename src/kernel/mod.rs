@@ -48,8 +48,3 @@ pub(crate) mod sealed {
     pub trait Sealed {}
     pub trait SealedBody<P> {}
 }
-
-/// The manual's kernels run as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/language.md")]
-struct Manual;

@@ -61,13 +61,17 @@ fn a_file_decides_which_kernel_runs(target: &Target) -> Outcome {
 }
 
 fn a_file_of_the_first_format_opens(target: &Target) -> Outcome {
-    let (file, mut sample) = (tuning_file(target.open()?, json!({}))?, serde_json::from_str::<Value>(SAMPLE)?);
-    sample["device"] = serde_json::from_slice::<Value>(&fs::read(&file)?)?["device"].take();
-    // As an editor on Windows saves it.
-    fs::write(&file, format!("\u{feff}{sample:#}").replace('\n', "\r\n"))?;
-    let engine = target.builder().tuning(file.path()).build()?;
-    assert!(engine.info().tuning.is_some());
-    kernels_of_a_product(&engine).map(drop)
+    let in_manual = include_str!("../../../docs/tuning.md").split("```").find_map(|block| block.strip_prefix("json"));
+    for sample in [SAMPLE, in_manual.unwrap()] {
+        let (file, mut sample) = (tuning_file(target.open()?, json!({}))?, serde_json::from_str::<Value>(sample)?);
+        sample["device"] = serde_json::from_slice::<Value>(&fs::read(&file)?)?["device"].take();
+        // As an editor on Windows saves it.
+        fs::write(&file, format!("\u{feff}{sample:#}").replace('\n', "\r\n"))?;
+        let engine = target.builder().tuning(file.path()).build()?;
+        assert!(engine.info().tuning.is_some());
+        kernels_of_a_product(&engine)?;
+    }
+    Ok(())
 }
 
 fn a_file_for_another_device_or_a_later_format_is_passed_over(target: &Target) -> Outcome {

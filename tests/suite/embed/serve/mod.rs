@@ -1,4 +1,4 @@
-//! `warpline serve`, as a process on loopback. `scripts/check_server` has the real clients.
+//! `warpline serve`, as a process on loopback. `scripts/check_server.py` has the real clients.
 
 mod flags;
 mod limits;

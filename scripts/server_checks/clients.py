@@ -12,8 +12,9 @@ from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.embeddings.openai import OpenAIEmbedding
 from llama_index.embeddings.text_embeddings_inference import TextEmbeddingsInference
 from llama_index.postprocessor.tei_rerank import TextEmbeddingInference as TextEmbeddingsReranker
-from process import KEY, REFERENCE, assert_reference
 from pydantic import SecretStr
+
+from .process import KEY, REFERENCE, assert_reference
 
 NAMES = ["minilm", "reranker", "classifier"]
 FLAGS = [part for name in NAMES for part in ("--model-id", REFERENCE[name]["model"], "--served-model-name", name)]

@@ -3,10 +3,8 @@
 import argparse
 import os
 
-import clients
-import contract
-import deployment
-from process import serving
+from server_checks import clients, contract, deployment
+from server_checks.process import serving
 
 
 def main() -> None:

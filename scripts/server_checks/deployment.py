@@ -13,7 +13,8 @@ from typing import Any
 import httpx
 import yaml
 from kubernetes_validate import validate
-from process import KEY, REFERENCE, ROOT, assert_reference, free_port, serving
+
+from .process import KEY, REFERENCE, ROOT, assert_reference, free_port, serving
 
 KUBERNETES = "1.33"
 CLIENTS = 6

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from process import KEY
+from .process import KEY
 
 SETTINGS = """
 seed = 1

@@ -36,10 +36,10 @@ def is_open(port: int) -> bool:
 
 
 @contextmanager
-def serving(command: list[str], port: int = 0) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
+def serving(command: list[str], port: int = 0, key: str = KEY) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
     """Gives the process and its URL, once its port is open. A failure shows the end of its log."""
     port, deadline = port or free_port(), time.monotonic() + 600
-    variables = os.environ | {"HOSTNAME": "127.0.0.1", "PORT": str(port), "API_KEY": KEY}
+    variables = os.environ | {"HOSTNAME": "127.0.0.1", "PORT": str(port)} | ({"API_KEY": key} if key else {})
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, env=variables, stdout=log, stderr=log) as process:
         try:
             while not is_open(port):
