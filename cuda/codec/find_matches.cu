@@ -1,5 +1,7 @@
-// Lists a tile's matches, for either encoder. A warp looks up 32 places at once in a hash table of the
-// latest place of each four bytes, then picks among them from the left. Bound by the latency of its loads.
+// The LZ77 match search of one tile, for the LZ4 and GDeflate encoders.
+//
+// A warp takes a tile. It looks up 32 places at once, in a hash table of where each four bytes were last seen, and then
+// picks matches from the left. Bound by the latency of its loads.
 //
 // The result does not depend on timing, and obeys LZ4's rules for the end of a block.
 //
@@ -9,10 +11,11 @@
 #include "include/matches.cuh"
 #include "include/words.cuh"
 
-// With the shader's other arrays, this fits the 16 KiB that every device has.
+// The WGSL twin must fit this table and its other arrays in the 16 KiB that every device has.
 constexpr uint32_t TABLE = 3840;
 // Each lane compares this many words by itself; the warp extends a match that fills them.
 constexpr int WORDS = 4;
+// LZ4 ends a block with at least 5 literals, and starts no match within 12 bytes of the end.
 constexpr uint32_t LAST_LITERALS = 5, LAST_MATCH = 12;
 
 __device__ uint32_t equal_bytes(uint32_t a, uint32_t b) { return __clz(__brev(a ^ b)) / 8; }
@@ -21,13 +24,14 @@ __device__ uint32_t equal_bytes(uint32_t a, uint32_t b) { return __clz(__brev(a 
 __device__ uint32_t extend(const Words& words, uint32_t end, uint32_t distance, uint32_t limit) {
   for (; end < limit; end += 128) {
     const uint32_t at = end + 4 * threadIdx.x, equal = equal_bytes(words(at), words(at - distance));
-    if (const uint32_t differing = lanes_where(equal < 4)) return min(from_lane(at + equal, first_of(differing)), limit);
+    if (const uint32_t differing = lanes_where(equal < 4))
+      return min(from_lane(at + equal, first_of(differing)), limit);
   }
   return limit;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
-  // One more than the place, so that zero is empty.
+  // An entry is a place plus one, so that zero means empty.
   __shared__ uint32_t latest[TABLE];
   const uint32_t lane = threadIdx.x;
   for (uint32_t i = lane; i < TABLE; i += 32) latest[i] = 0;
@@ -35,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const Words words(tile.bytes, tile.len);
   const uint32_t limit = tile.len - LAST_LITERALS;
 
-  // `saved` is the tokens that the matches so far have spared.
+  // A token is a literal or a match. `saved` sums length - 1 over the matches, so a token's index is place - saved.
   uint32_t matches = 0, saved = 0;
   for (uint32_t window = 0; window + LAST_MATCH <= tile.len;) {
     const uint32_t place = window + lane;
@@ -54,7 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
       for (int i = WORDS - 1; i >= 0; i--) length = here[i] == there[i] ? length + 4 : equal_bytes(here[i], there[i]);
       length = min(length, limit - place);
     }
-    // A literal is worth spending where the next place matches further.
+    // Lazy matching: a place stays a literal if the next one has a longer match.
     const uint32_t next_length = from_lane(length, min(lane + 1, 31u));
     uint32_t starts = lanes_where(length >= MIN_MATCH && next_length <= length), end = 0;
     while (starts) {

@@ -1,7 +1,7 @@
-// Decodes a GDeflate tile to a warp: a lane for each of the format's 32 bit streams. A lane that
-// reads a length reads its distance in the next round, so the output runs one round behind.
+// Decodes GDeflate tiles. `chunks` and `results` are as in lz4_decode.cu.
 //
-// `chunks` and `results` are as in lz4_decode.cu. Bound by integer instructions.
+// A warp takes a tile, with a lane for each of the format's 32 bit streams. A lane that reads a match's length reads
+// its distance in the next round, so the output runs one round behind. Bound by integer instructions.
 //
 //@ args input: &[u8], output: &mut [u8], chunks: &[u32], results: &mut [u32], count: u32, max_blocks: u32
 //@ threads 32
@@ -15,7 +15,7 @@
 struct Bits {
   Words words;
   uint32_t word_count, next_word = 0, held = 0;
-  // Zeros that stand for words past the end. It is a fault only to use them.
+  // Counts the zero bits that stand in for words past the end. Fetching them is no fault, but consuming them is.
   uint32_t missing = 0;
   uint64_t buffer = 0;
 
@@ -45,7 +45,8 @@ struct Bits {
   }
 };
 
-// A canonical Huffman code. Entry n covers the codewords of up to n bits.
+// A canonical Huffman code. count[n] codewords have up to n bits, and left-aligned in 15 bits they are all below
+// limit[n].
 struct Code {
   uint32_t limit[16], count[16];
   uint16_t symbols[FIRST_DISTANCE];
@@ -60,7 +61,8 @@ struct Code {
       if (lengths[i]) atomicAdd(&count[lengths[i]], 1u);
     }
     __syncwarp();
-    const uint32_t own = lane < 16 ? count[lane] : 0, end = running_sum(own), space = running_sum(own << (15 - lane % 16));
+    const uint32_t own = lane < 16 ? count[lane] : 0, end = running_sum(own),
+                   space = running_sum(own << (15 - lane % 16));
     if (lane < 16) count[lane] = end, limit[lane] = space;
     for (uint32_t i = 0, place = end - own; place < end; i++) {
       if (lengths[i] == lane) symbols[place++] = i;
@@ -97,7 +99,7 @@ __device__ Fault copy_stored(Chunk& chunk, Bits& bits) {
   return NONE;
 }
 
-// Fills `lengths`, which holds zeros.
+// Reads a dynamic block's code lengths into `lengths`, which must hold zeros.
 __device__ Fault read_lengths(Bits& bits) {
   __shared__ uint8_t header_lengths[LENGTH_SYMBOLS];
   const uint32_t lane = threadIdx.x, counts = bits.header(14);
@@ -118,7 +120,8 @@ __device__ Fault read_lengths(Bits& bits) {
     // Symbol 16 repeats the last length that was given.
     const uint32_t givers = lanes_where(symbol != 16) & (ALL >> (31 - lane));
     const uint32_t given = from_lane(symbol < 16 ? symbol : 0, last_of(givers | 1)), length = givers ? given : previous;
-    for (uint32_t i = start; length && i < min(end, total); i++) lengths[i < first_part ? i : i - first_part + FIRST_DISTANCE] = length;
+    for (uint32_t i = start; length && i < min(end, total); i++)
+      lengths[i < first_part ? i : i - first_part + FIRST_DISTANCE] = length;
     done = from_lane(end, 31), previous = from_lane(length, 31);
   }
   return NONE;

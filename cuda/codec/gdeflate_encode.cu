@@ -1,6 +1,8 @@
-// Writes a tile's matches as GDeflate, at the start of its slot: one block with its own codes or the
-// fixed ones, or stored blocks, whichever is least. A warp counts the symbols, builds the codes, and
-// then plays the decoder's 32 lanes. Bound by the latency of its shuffles and loads.
+// Writes a tile's matches as GDeflate, at the start of its slot in `output`: as one block with dynamic or fixed Huffman
+// codes, or as stored blocks, whichever is smallest.
+//
+// A warp takes a tile. It counts the symbols and builds the codes, and then each lane writes the bit stream that the
+// same lane of a decoder will read. Bound by the latency of its shuffles and loads.
 //
 //@ args input: &[u8], lists: &[u32], output: &mut [u32], sizes: &mut [u32], total: u32
 //@ threads 32
@@ -17,7 +19,7 @@ struct Bits {
   uint32_t* words;
   uint32_t next_word = 32, filling = threadIdx.x, reserved = 0, held = 0, buffer = 0;
 
-  // Up to 31 bits, or none. A part-filled word always has another reserved behind it.
+  // Appends 0 to 31 bits. A part-filled word always has another reserved behind it.
   __device__ void put(uint32_t bits, uint32_t count) {
     const bool fills = held + count >= 32, reserves = count && (!held || held + count > 32);
     buffer |= bits << held;
@@ -28,7 +30,9 @@ struct Bits {
     next_word += __popc(reserving);
   }
 
-  __device__ void header(uint32_t bits, uint32_t count) { put(threadIdx.x == 0 ? bits : 0, threadIdx.x == 0 ? count : 0); }
+  __device__ void header(uint32_t bits, uint32_t count) {
+    put(threadIdx.x == 0 ? bits : 0, threadIdx.x == 0 ? count : 0);
+  }
 
   __device__ void finish() {
     words[filling] = buffer;
@@ -59,7 +63,8 @@ __device__ void for_each_round(const Input& tile, Round round) {
     if (next_token > tokens && free == ALL) return;
     const Match listed = tile.get(next_match + threadIdx.x);
     const uint32_t owner = owner_of(token, listed.token + 1), ahead = from_lane(listed.token, owner) - token;
-    const uint32_t start = from_lane(listed.start, owner), match = from_lane(listed.length | listed.distance << 16, owner);
+    const uint32_t start = from_lane(listed.start, owner),
+                   match = from_lane(listed.length | listed.distance << 16, owner);
 
     Item item;
     if (distance) {
@@ -76,16 +81,18 @@ __device__ void for_each_round(const Input& tile, Round round) {
   }
 }
 
-// After the block's own symbols come those of the code that sends their lengths.
+// The last 32 entries are for the code-length code, in which a dynamic block's header is written.
 __shared__ uint32_t weights[SYMBOLS + 32], lengths[SYMBOLS + 32], codewords[SYMBOLS + 32];
 
-__device__ uint32_t sent_length(uint32_t i) { return lengths[i <= LONG_LENGTH ? i : i + FIRST_DISTANCE - LONG_LENGTH - 1]; }
+__device__ uint32_t sent_length(uint32_t i) {
+  return lengths[i <= LONG_LENGTH ? i : i + FIRST_DISTANCE - LONG_LENGTH - 1];
+}
 __device__ uint32_t sum(uint32_t value) { return from_lane(running_sum(value), 31); }
 
-// Sets `lengths` to the block's own codes, and picks the type.
+// Sets `lengths` to the tile's dynamic codes, and picks the type of block that is smallest.
 __device__ BlockType plan(const Input& tile) {
   const uint32_t lane = threadIdx.x;
-  // A code needs two symbols.
+  // A Huffman tree needs two leaves, so each alphabet starts with some symbols counted.
   for (uint32_t i = lane; i < SYMBOLS + 32; i += 32) weights[i] = i == 0 || (i >= FIRST_DISTANCE && lane < 2);
   __syncwarp();
   uint32_t extra = 0, dynamic = 0, fixed = 0;

@@ -1,9 +1,11 @@
-// Decodes an LZ4 block to a warp. Each lane parses as if a token lay at its own byte, and the chain
-// from the first lane picks the true ones, so a round takes every sequence that starts in 32 bytes.
+// Decodes LZ4 blocks.
 //
-// `chunks` has four words for each: the input's start and length, and the output's. `results` has
-// four too: the fault, and the bytes made. Only the shader heeds `first_byte` and `end_byte`.
-// Bound by integer instructions.
+// A warp takes an LZ4 block. Each lane parses speculatively, as if a token lay at its own byte. Pointer jumping from
+// the first lane then picks the true tokens, so a round takes every sequence that starts in 32 bytes. Bound by integer
+// instructions.
+//
+// `chunks` has four words for each block: the input's start and length, and the output's. `results` has four too: the
+// fault, and the bytes made. Only the WGSL twin heeds `first_byte` and `end_byte`.
 //
 //@ args input: &[u8], output: &mut [u8], chunks: &[u32], results: &mut [u32], count: u32, first_byte: u32, end_byte: u32
 //@ threads 32
@@ -14,7 +16,8 @@
 struct Parser {
   const Chunk& chunk;
   uint32_t at;
-  // The length goes on for more bytes. It waits to be the first of a round, so false tokens cost nothing.
+  // Set if a length runs on past one extra byte. Only the first lane follows such a length, so the sequence waits to
+  // start a round, and a false token cannot cause a long loop.
   bool is_put_off = false;
 
   __device__ uint32_t byte() { return at++ < chunk.input_len ? __ldg(chunk.input + at - 1) : 0; }

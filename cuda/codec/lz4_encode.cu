@@ -1,5 +1,7 @@
-// Writes a tile's matches as an LZ4 block, at the start of its slot. A warp sizes 32 sequences, then
-// each lane works out one byte of them at a time. Bound by the latency of its shuffles and loads.
+// Writes a tile's matches as an LZ4 block, at the start of its slot in `output`.
+//
+// A warp takes a tile. It places 32 sequences by a prefix sum of their sizes, and then writes them 32 bytes at a time,
+// a byte to a lane. Bound by the latency of its shuffles and loads.
 //
 //@ args input: &[u8], lists: &[u32], output: &mut [u8], sizes: &mut [u32], total: u32
 //@ threads 32
@@ -19,11 +21,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
     const Match own = tile.get(index), before = index ? tile.get(index - 1) : Match{};
     const uint32_t own_source = before.start + before.length, own_literals = own.start - own_source;
     const uint32_t own_length = max(own.length, MIN_MATCH) - MIN_MATCH;
-    const uint32_t size = index > tile.matches() ? 0 : 1 + length_bytes(own_literals) + own_literals + (own.length ? 2 + length_bytes(own_length) : 0);
+    const uint32_t size = index > tile.matches()
+        ? 0
+        : 1 + length_bytes(own_literals) + own_literals + (own.length ? 2 + length_bytes(own_length) : 0);
     const uint32_t end = written + running_sum(size), stop = from_lane(end, 31);
 
     for (; written < stop; written = min(written + 32, stop)) {
-      const uint32_t place = written + threadIdx.x, owner = owner_of(place, end), i = place - from_lane(end - size, owner);
+      const uint32_t place = written + threadIdx.x, owner = owner_of(place, end),
+                     i = place - from_lane(end - size, owner);
       const uint32_t source = from_lane(own_source, owner), literals = from_lane(own_literals, owner);
       const uint32_t length = from_lane(own_length, owner), distance = from_lane(own.distance, owner);
       const uint32_t head = 1 + length_bytes(literals), tail = head + literals;

@@ -1,8 +1,9 @@
-// The layer norm of the sum of each token's word, position and type vectors.
+// BERT's embedding layer: y = LayerNorm(words[id] + positions[position] + types[type]).
 //
-// A warp takes a token, and reads its three rows again from the cache for each pass. `words` may be
-// part of the table, and other tokens are left alone. `tokens` holds all the ids, then the positions,
-// then the types. Bound by writing the result.
+// A warp takes a token, and reads its three rows again from the cache for each pass. Bound by writing the result.
+//
+// `tokens` holds all the ids, then the positions, then the types. `words` may be only the table's rows from
+// `first_word` on; a token outside them is skipped.
 //
 //@ args tokens: &[u32], words: &[[T; WIDTH]], positions: &[[T; WIDTH]], types: &[[T; WIDTH]]
 //@ args weight: &[[T; WIDTH]], bias: &[[T; WIDTH]], y: &mut [[T; WIDTH]]
@@ -22,7 +23,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
 
   const auto for_each_packet = [&](auto body) {
     for (uint32_t at = threadIdx.x % 32 * WIDTH; at < args.hidden; at += 32 * WIDTH) {
-      const auto from = [&](const T* table, uint64_t row) { return load_packet<WIDTH>(table + row * args.hidden + at); };
+      const auto from = [&](const T* table, uint64_t row) {
+        return load_packet<WIDTH>(table + row * args.hidden + at);
+      };
       const auto a = from(args.words, word), b = from(args.types, type), c = from(args.positions, position);
       float items[WIDTH];
 #pragma unroll
@@ -43,7 +46,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   for_each_packet([&](const float* items, uint32_t at) {
     Packet<T, WIDTH> result, weight = load_packet<WIDTH>(args.weight + at), bias = load_packet<WIDTH>(args.bias + at);
 #pragma unroll
-    for (int j = 0; j < WIDTH; j++) result.items[j] = T(fmaf((items[j] - centre) * scale, float(weight.items[j]), float(bias.items[j])));
+    for (int j = 0; j < WIDTH; j++)
+      result.items[j] = T(fmaf((items[j] - centre) * scale, float(weight.items[j]), float(bias.items[j])));
     store_packet(args.y + token * args.hidden + at, result);
   });
 }

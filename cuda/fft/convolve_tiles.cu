@@ -12,7 +12,7 @@
 
 #include "../include/numbers.cuh"
 
-// An odd count puts the windows of a warp in different banks. The widest type just fits 16 KiB, as the shader must.
+// An odd ITEMS puts a warp's windows in different banks. With c64, the arrays just fit the WGSL twin's 16 KiB.
 constexpr uint32_t ITEMS = 7, TILE = THREADS * ITEMS, STAGED_TAPS = 9 * ITEMS;
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   I sums[ITEMS] = {};
   for (uint32_t done = 0; done < args.taps; done += STAGED_TAPS) {
     const uint32_t count = min(STAGED_TAPS, args.taps - done);
-    // What is clamped reaches only points and taps past the end.
+    // A clamped load feeds only points and taps that lie past the end.
 #pragma unroll
     for (uint32_t i = 0; i < ITEMS; i++) {
       const uint32_t at = i * THREADS + threadIdx.x;
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
     __syncthreads();
   }
 
-  // The sums change hands, so that a warp's stores are adjacent.
+  // The sums pass through shared memory, so that a warp's stores coalesce.
 #pragma unroll
   for (uint32_t i = 0; i < ITEMS; i++) samples[own + i] = sums[i];
   __syncthreads();

@@ -1,9 +1,10 @@
-// Each magnitude of a spectrum, or -1 where it cannot be a peak.
+// Scores a spectrum for the choice of its peaks: each magnitude, or -1 where it cannot be a peak.
 //
-// A real signal's coefficients come in mirrored pairs. Only the earlier of a pair is a peak, and need
-// be stored; its score is multiplied by `pair_weight`. A peak is also the first largest among its
-// `neighbours`, which wrap round: 1 for no such test, or 3 to the power of the rank. A thread takes a
-// coefficient. Bound by memory.
+// A peak is a local maximum among its `neighbours`, which wrap round, and ties go to the earlier. `neighbours` is
+// 3^rank, or 1 for no such test. A real signal's coefficients come in conjugate pairs. Only the earlier of a pair can
+// be a peak, or need be stored, and its score is multiplied by `pair_weight`.
+//
+// A thread takes a coefficient. Bound by memory.
 //
 //@ args magnitudes: &[T], scores: &mut [T], pair_weight: f32, shape: [usize; 6]
 //@ args rank: u32, count: u32, stored: u32, is_real: u32, neighbours: u32

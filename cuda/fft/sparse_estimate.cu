@@ -1,5 +1,5 @@
-// Admits the candidates that the other hashings confirm, and finds the step by which each tone's
-// amplitude must change to explain the residual.
+// The sparse FFT's estimation step. It admits the candidates that the other hashings confirm, and finds the step by
+// which each tone's amplitude must change to explain the residual.
 //
 // A thread takes a slot. Each hashing's estimate is weighted by how well the tone alone fits its bin
 // there, so a collision or noise counts for little. Bound by latency.
@@ -36,7 +36,7 @@ extern "C" __global__ void KERNEL(const Args args) {
       mean = plus(mean, times(seen, conj(phase(args, tone - 1, hashing, TIMES + shift))), 1.0f / SHIFTS);
       energy += power(seen);
     }
-    // The subtraction cancels, and the residual is rounded to integers.
+    // The misfit has a floor, because the subtraction cancels and the residual is rounded to integers.
     const float misfit = fmaxf(energy - SHIFTS * power(mean), 1e-6f * energy + SHIFTS) / (SHIFTS - 1);
     const float gain = response(beyond), weight = SHIFTS * gain * gain / misfit;
     if (hashing == slot.hashing) {

@@ -1,4 +1,5 @@
-// Reads a signal in each hashing's permuted order under a Gaussian window, and folds it to `bins` points.
+// The sparse FFT's hashing step. It reads a signal in each hashing's permuted order under a Gaussian window, and folds
+// (aliases) it to `bins` points.
 //
 // A thread makes one point from FOLDS samples. Bound by the rate of scattered reads.
 //
@@ -8,7 +9,7 @@
 
 #include "include/hashing.cuh"
 
-// The window is below 1e-8 at the ends of this many.
+// The window is sqrt(pi / 2) / bins * exp(-(pi d)^2 / 2), at d folds from its centre. Two folds away it is below 1e-8.
 constexpr uint32_t FOLDS = 4;
 
 __device__ inline float2 single(float x) { return {x, 0}; }

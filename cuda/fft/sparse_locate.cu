@@ -1,4 +1,5 @@
-// Proposes a frequency for each free slot that seems to hold one tone, and gives each slot's mean energy.
+// The sparse FFT's location step. It proposes a frequency for each free slot that seems to hold one tone, and gives
+// each slot's mean energy.
 //
 // A thread takes a slot. Each longer delay turns the tone's phase further, and so narrows its place.
 // Owners and candidates hold a frequency plus one, or zero for none. Bound by latency.
@@ -16,7 +17,8 @@ __device__ inline uint32_t propose(const Args& args, Slot slot, const float2 (&s
   uint32_t place = uint64_t(slot.bin) * args.len / args.bins;
 #pragma unroll
   for (uint32_t shift = 1; shift < SHIFTS; shift++) {
-    const float2 turn = times(times(seen[shift], conj(seen[0])), conj(phase(args, place, slot.hashing, DELAYS + shift)));
+    const float2 turn =
+        times(times(seen[shift], conj(seen[0])), conj(phase(args, place, slot.hashing, DELAYS + shift)));
     const float delay = scaled(args, 1, slot.hashing, DELAYS + shift).y;
     place = (place + args.len + __float2int_rn(atan2f(turn.y, turn.x) * 0.159154943f * args.len / delay)) % args.len;
   }

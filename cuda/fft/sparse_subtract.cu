@@ -1,4 +1,5 @@
-// Takes each tone's step out of the bins that it reaches.
+// The sparse FFT's peeling step. It subtracts the change in each tone's amplitude, `steps`, from the bins of the
+// residual that the tone reaches.
 //
 // A thread takes a slot's tone in one hashing. Bound by latency.
 //

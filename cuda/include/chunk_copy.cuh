@@ -1,5 +1,5 @@
-// A copy of 16 bytes, or of zeros, to shared memory. Ampere does it in the background (cp.async), and older GPUs
-// hold it in registers from `begin` to `end`.
+// Copies BYTES, or zeros, from global to shared memory. Ampere and later do it in the background, by cp.async. Older
+// GPUs hold the chunk in registers from `begin` to `end`.
 #pragma once
 
 #include <type_traits>

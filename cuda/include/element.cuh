@@ -3,4 +3,6 @@
 
 #include "numbers.cuh"
 
-using Element = Packet<std::conditional_t<WIDTH == 1, uint8_t, std::conditional_t<WIDTH == 2, uint16_t, uint32_t>>, (WIDTH + 3) / 4>;
+using Element =
+    Packet<std::conditional_t<WIDTH == 1, uint8_t, std::conditional_t<WIDTH == 2, uint16_t, uint32_t>>,
+           (WIDTH + 3) / 4>;

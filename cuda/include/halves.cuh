@@ -1,4 +1,4 @@
-// Two halves in one word, with no need of the toolkit's headers.
+// Packs two f16 or bf16 values in a word, and unpacks them, without the toolkit's headers.
 #pragma once
 
 #include <type_traits>

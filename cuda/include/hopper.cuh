@@ -1,4 +1,4 @@
-// Hopper's barriers, clusters and tile copies (TMA). Shared memory is named by 32-bit addresses.
+// PTX for Hopper's mbarriers, named barriers, clusters and tile copies (TMA). Shared memory has 32-bit addresses.
 #pragma once
 
 #include "matrices.cuh"
@@ -11,17 +11,17 @@ __device__ inline bool elect_one() {
   return is_elected;
 }
 
-// Also publishes earlier barrier initialisations to the whole cluster.
+// Synchronises the cluster's threads, and so also publishes earlier mbarrier initialisations to them.
 __device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
 
 // Synchronises the 128 threads that use barrier `id`; 0 belongs to __syncthreads.
 __device__ inline void warpgroup_sync(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id) : "memory"); }
 
-// One warpgroup waits at barrier `id` until another has arrived there.
+// A handshake of two warpgroups: one waits at named barrier `id` until the other has arrived there.
 __device__ inline void warpgroups_sync(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id) : "memory"); }
 __device__ inline void warpgroups_arrive(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id) : "memory"); }
 
-// Makes this thread's shared-memory writes visible to TMA and the tensor cores.
+// A proxy fence: it orders this thread's accesses to shared memory with those of TMA and wgmma (the async proxy).
 __device__ inline void fence_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 __device__ inline void barrier_init(uint32_t barrier, int arrivals) {
@@ -66,9 +66,11 @@ struct Ring {
   }
 };
 
-__device__ inline void prefetch_descriptor(const Tiles& tiles) { asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory"); }
+__device__ inline void prefetch_descriptor(const Tiles& tiles) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&tiles) : "memory");
+}
 
-// How L2 treats what a load brings.
+// The L2 cache hint for a load: evict_first or evict_normal.
 __device__ inline uint64_t eviction_policy(bool leaves_first) {
   uint64_t first, normal;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
@@ -76,12 +78,16 @@ __device__ inline uint64_t eviction_policy(bool leaves_first) {
   return leaves_first ? first : normal;
 }
 
-// Loads a tile to the same address in each of the cluster's first BLOCKS blocks, or just in this one.
+// Loads a tile by TMA. With BLOCKS > 1 it is multicast: each of the cluster's first BLOCKS blocks gets the tile, and
+// the signal on `barrier`, at the same addresses.
 template <int BLOCKS = 1, bool HAS_POLICY = false>
-__device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, int batch, uint32_t barrier, uint64_t policy = 0) {
-#define TILE_LOAD(suffix, operands)                                                                                                          \
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" suffix " [%0], [%1, {%2, %3, %4}], [%5]" operands ";" \
-               ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(uint16_t((1 << BLOCKS) - 1)), "l"(policy) : "memory")
+__device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, int batch, uint32_t barrier,
+                          uint64_t policy = 0) {
+#define TILE_LOAD(suffix, operands)                                                                 \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" suffix \
+               " [%0], [%1, {%2, %3, %4}], [%5]" operands ";"                                       \
+               ::"r"(to), "l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(barrier),             \
+               "h"(uint16_t((1 << BLOCKS) - 1)), "l"(policy) : "memory")
   if constexpr (BLOCKS > 1 && HAS_POLICY) TILE_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
   else if constexpr (BLOCKS > 1) TILE_LOAD(".multicast::cluster", ", %6");
   else if constexpr (HAS_POLICY) TILE_LOAD(".L2::cache_hint", ", %7");
@@ -90,12 +96,14 @@ __device__ void tile_load(uint32_t to, const Tiles& tiles, int column, int row, 
 
 // Brings a tile as far as L2.
 __device__ inline void tile_prefetch(const Tiles& tiles, int column, int row, int batch) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&tiles), "r"(column), "r"(row), "r"(batch) : "memory");
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               ::"l"(&tiles), "r"(column), "r"(row), "r"(batch) : "memory");
 }
 
 __device__ inline void tile_store(const Tiles& tiles, int column, int row, int batch, uint32_t from) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\ncp.async.bulk.commit_group;"
-               ::"l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(from) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\ncp.async.bulk.commit_group;"
+      ::"l"(&tiles), "r"(column), "r"(row), "r"(batch), "r"(from) : "memory");
 }
 
 // Waits until all but this thread's latest PENDING stores have read their shared memory.

@@ -10,13 +10,14 @@
 #define MMA_WHOLE(shape, constraint, input) \
   MMA_16(shape, constraint, "{%4, %5, %6, %7}, {%8, %9}", \
          input(a[0]), input(a[1]), input(a[2]), input(a[3]), input(b0), input(b1))
-// The same from instructions of eight rows and half the depth.
+// MMA_WHOLE's product from four instructions of eight rows and half the depth, for GPUs that lack the larger shape.
 #define MMA_QUARTERS(shape, constraint, input)                                                   \
   _Pragma("unroll") for (int i = 0; i < 4; i++)                                                  \
   asm("mma.sync.aligned." shape " {%0, %1}, {%2}, {%3}, {%0, %1};"                               \
       : constraint(sums[i % 2 * 2]), constraint(sums[i % 2 * 2 + 1]) : input(a[i]), input(i < 2 ? b0 : b1))
 
-// sums += a b, for 16 x 8 by 32 bytes of k, or 64 bytes of doubles. A thread's four sums are two columns of two rows.
+// sums += a b, where a is 16 x k and b is k x 8. k is 16 for halves, 32 for bytes and 8 for doubles. A lane's sums are
+// columns 2 * (lane % 4) + {0, 1} of row lane / 4, and then of the row eight below.
 template <class Element, class Sum, class Word>
 __device__ void mma(Sum* sums, const Word (&a)[4], Word b0, Word b1) {
   if constexpr (std::is_same_v<Element, __half>) {

@@ -1,5 +1,5 @@
-// From Hopper on, a kernel can start while the one before it in the stream is ending. The engine
-// launches it so if it has the wait below.
+// Programmatic dependent launch (PDL): a kernel starts while the one before it in the stream is still running. The
+// engine launches a kernel that way if its PTX has the wait below, which only tier 90a's does.
 #pragma once
 
 // Lets the next kernel start, once every block has come this far.

@@ -1,7 +1,7 @@
 // Moves values among a quad: the four lanes that share a row of a tensor core's sums.
 #pragma once
 
-// Two lanes, `distance` apart, swap the `upper` of the one for the `lower` of the other.
+// Of two lanes that lie `distance` apart, the first swaps its `upper` for the second's `lower`.
 template <class Word>
 __device__ void exchange(Word& lower, Word& upper, int distance) {
   const bool is_upper = threadIdx.x & distance;
@@ -9,7 +9,8 @@ __device__ void exchange(Word& lower, Word& upper, int distance) {
   lower = is_upper ? received : lower, upper = is_upper ? upper : received;
 }
 
-// Lane i gets each lane's word i. Pairs of halves that lie eight columns apart so become runs of eight.
+// A 4 x 4 transpose: lane i gets each lane's word i. It turns an accumulator's pairs of halves, which lie eight columns
+// apart, into eight neighbouring columns for one 16-byte store.
 __device__ inline uint4 transpose_quad(uint4 words) {
   exchange(words.x, words.y, 1), exchange(words.z, words.w, 1);
   exchange(words.x, words.z, 2), exchange(words.y, words.w, 2);
@@ -22,7 +23,7 @@ __device__ float across_quad(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(~0u, value, 2));
 }
 
-// Lane i gets the largest of the quad's values i. It overwrites them.
+// A reduce-scatter: lane i gets the maximum of four[i] over the quad. It overwrites `four`.
 __device__ inline float share_out_maxima(float* four) {
   for (int i = 0; i < 2; i++) exchange(four[i], four[i + 2], 2), four[i] = fmaxf(four[i], four[i + 2]);
   exchange(four[0], four[1], 1);

@@ -1,14 +1,14 @@
-// A warpgroup's matrix product, on operands in shared memory and sums in registers.
+// A warpgroup's asynchronous matrix product (wgmma), on operands in shared memory and accumulators in registers.
 #pragma once
 
 #include "halves.cuh"
 
-// A slab is 64 rows of 128 bytes, swizzled as TMA leaves it.
+// A slab is 64 rows of 128 bytes, in TMA's 128-byte swizzle.
 constexpr int SLAB = 64;
 constexpr int SLAB_BYTES = SLAB * 128;
 
-// Names the `step`th 32 bytes of k in an operand of one or more slabs. A TRANSPOSED slab has a row for
-// each k, and the other kind a row for each m or n.
+// The matrix descriptor for the `step`th 32 bytes of k, in an operand of one or more slabs. A TRANSPOSED (MN-major)
+// slab has a row for each k, and a K-major one a row for each m or n.
 template <bool TRANSPOSED>
 __device__ uint64_t describe_operand(uint32_t slabs, int step) {
   constexpr uint64_t swizzle_128 = 1, eight_rows = 1024, next_slab = TRANSPOSED ? SLAB_BYTES : 16;
@@ -66,7 +66,7 @@ __device__ void pin_registers(Sum (&sums)[COUNT]) {
 
 struct e4m3;
 
-// sums = a b + (keep ? sums : 0), for 64 x (2 * COUNT) by 32 bytes of k. Only halves can be transposed.
+// sums = a b + (keep ? sums : 0), with m = 64, n = 2 * COUNT and 32 bytes of k. Only halves can be transposed.
 template <class Element, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sum, int COUNT>
 __device__ void wgmma(Sum (&sums)[COUNT], uint64_t a, uint64_t b, bool keep) {
   if constexpr (COUNT == 32) {

@@ -1,4 +1,4 @@
-// A warpgroup's matrix product whose A is in registers, laid out as for mma.sync.
+// A wgmma whose A is in registers, laid out as for mma.sync.
 #pragma once
 
 #include "wgmma.cuh"
@@ -12,7 +12,7 @@
   if constexpr (std::is_same_v<Half, __half>) WGMMA_HELD_TYPED(".f16", __VA_ARGS__); \
   else WGMMA_HELD_TYPED(".bf16", __VA_ARGS__)
 
-// sums += a b, for 64 x (2 * COUNT) by 16 of k. B is transposed.
+// sums += a b, with m = 64, n = 2 * COUNT and k = 16. B is transposed (N-major).
 template <class Half, int COUNT>
 __device__ void wgmma_from_registers(float (&sums)[COUNT], const uint32_t* a, uint64_t b) {
   if constexpr (COUNT == 16) {

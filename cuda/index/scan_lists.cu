@@ -1,5 +1,5 @@
-// The scan of an inverted file (IVF-Flat) for a large batch, by mma.sync. A pair is a query and one piece of a list that
-// it probes, and `maxima` gets the pair's best q.r + term in each group of 32 rows: [pairs, groups].
+// The scan of an inverted file (IVF-Flat) for a large batch, by mma.sync. A pair is a query and one piece of a list
+// that it probes, and `maxima` gets the pair's best q.r + term in each group of 32 rows: [pairs, groups].
 //
 // `slots` lists the pairs by piece, in tiles of 16 * `strips` that are padded with ~0. A block takes a tile, and holds
 // its queries in shared memory, so the piece is read once for them all. A warp takes a group at a time, straight from
@@ -18,10 +18,10 @@
 #include "../include/quads.cuh"
 
 constexpr int MAX_STRIPS = 4, WARPS = THREADS / 32;
-// A step is 32 elements of k, in four packets.
+// A step is 32 elements of k, or four packets of a row. A warp loads this many steps before it multiplies.
 constexpr int STEPS_IN_FLIGHT = 2;
 
-// For each step and strip, two instructions' fragments of A, by lane.
+// The queries as mma.sync's A fragments: [steps][strips][2 instructions][32 lanes].
 extern __shared__ uint4 fragments[];
 
 __device__ inline uint4 load_packet(const T* row, uint32_t packet, uint32_t len) {
@@ -42,7 +42,7 @@ __device__ void stage_queries(const Args& args, const uint32_t* pairs, uint32_t 
   __syncthreads();
 }
 
-// The sums of the rows from `first` on. Those from `end` on score -infinity, as dead ones do by their terms.
+// Scores 32 rows from `first` on. Rows from `end` on score -infinity, as removed rows do through their terms.
 __device__ __forceinline__ void multiply(const Args& args, uint32_t first, uint32_t end, uint32_t strips,
                                          uint32_t steps, float (&sums)[MAX_STRIPS][4][4]) {
   const uint32_t lane = threadIdx.x % 32;

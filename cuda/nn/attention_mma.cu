@@ -1,4 +1,4 @@
-// FlashAttention-2 within each sequence of a packed batch, by mma.sync.
+// FlashAttention-2 within each sequence of a packed batch (varlen), by mma.sync: y = softmax(scale Q K^T + bias) V.
 //
 // A block takes one head of STRIPS neighbouring tiles of queries, and each warp STRIPS strips of 16. Keys and values
 // pass through shared memory KEYS at a time, and an online softmax keeps up with them, so scores never leave the
@@ -137,14 +137,16 @@ __device__ __forceinline__ void attend(const Args& args, Shared* shared, Span te
   }
 }
 
-// A graph's table of tiles ends in empty ones, so it gets fewer blocks than tasks.
+// A task is one head of one tile. With STRIPS = 1 the grid may have fewer blocks than tasks, which suits tiny
+// sequences, and a CUDA graph's table of tiles, which is padded with empty ones.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) KERNEL(const Args args) {
   extern __shared__ Shared shared[];
   admit_next_kernel();
   // A large grid goes backwards, so that it starts on what the product before it left in L2, and on a causal mask's
   // longest rows. In a small one the busy blocks go first, and so spread over the device.
   uint32_t task = gridDim.x > 1024 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-  // No kernel writes the tiles. An idle block makes room at once, but one must outlast the kernel before.
+  // No kernel writes the tiles, so they are read before the wait. An idle block exits without waiting, but task 0
+  // always waits, so that this kernel cannot end before the previous one.
   Span text = load_span(args.tiles, task / args.heads);
   if (task > 0 && !leads(text, STRIPS)) return;
   wait_for_earlier_kernels();

@@ -1,7 +1,8 @@
-// attention_mma.cu's result without tensor cores, in any float type.
+// Attention with an online softmax, as in attention_mma.cu, but without tensor cores and in any float type.
 //
-// A team of threads keeps one query and its sums in registers, at most 64 elements to a thread. Keys and values pass
-// through shared memory 16 at a time, where every team reads the same ones. Bound by those reads.
+// A block takes one head of a tile of 64 queries. A team of threads keeps one query and its sums in registers, at most
+// 64 elements to a thread. Keys and values pass through shared memory 16 at a time, where every team reads the same
+// ones. Bound by those reads.
 //
 //@ args qkv: &[[T; 4]], tiles: &[u32], bias: &[f32], y: &mut [[T; 4]]
 //@ args count: u32, heads: u32, kv_heads: u32, before: i32, after: i32, scale: f32, has_bias: u32
@@ -28,12 +29,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const Columns columns = columns_of(args, head);
   const Span text = load_span(args.tiles, blockIdx.x / args.heads);
   if (text.len == 0) return;
-  // Past the sequence's end it is the last row, whose weight will be zero.
+  // A token past the sequence's end reads the last row instead, and is masked.
   const auto row = [&](uint32_t token) {
     return args.qkv + uint64_t(text.start + min(token, text.len - 1)) * columns.stride;
   };
   const uint32_t own = text.from + threadIdx.x / TEAM;
-  // A team's quads alternate, which keeps its reads on different banks.
+  // A team's threads take groups of four elements in turn, which keeps their reads in different banks.
   const auto quad_at = [](int i) { return i * TEAM + threadIdx.x % TEAM; };
   const KeyRange seen = keys_of(args, text, QUERIES);
 

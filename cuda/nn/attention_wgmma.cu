@@ -1,10 +1,10 @@
-// FlashAttention-3 within each sequence of a packed batch, on Hopper.
+// FlashAttention-3 within each sequence of a packed batch (varlen), on Hopper: y = softmax(scale Q K^T) V.
 //
-// A block stays on each multiprocessor. Its tasks are each one head of CONSUMERS neighbouring tiles of queries, a tile
-// to a warpgroup. One thread brings their queries, keys and values by TMA. A warpgroup multiplies a step's keys and
-// the step before's values together, and finds the softmax while the second product runs. Three warpgroups take turns
-// to start theirs, so that one's softmax also hides behind another's products. Bound by the tensor cores for wide
-// heads, and by the exponentials for narrow ones.
+// The kernel is persistent and warp-specialised. A block's tasks are each one head of CONSUMERS neighbouring tiles of
+// queries, a tile to a warpgroup. One producer thread loads their queries, keys and values by TMA. A warpgroup issues
+// Q K^T for step j together with P V for step j - 1, and computes step j's online softmax while P V runs. Three
+// warpgroups also take turns to issue (ping-pong), so that one's softmax hides behind another's products. Bound by the
+// tensor cores for wide heads, and by the exponentials for narrow ones.
 //
 //@ args qkv: &Tiles<T>, tiles: &[u32], y: &mut [T]
 //@ args count: u32, heads: u32, kv_heads: u32, before: i32, after: i32, scale: f32
@@ -21,17 +21,17 @@
 #include "include/softmax.cuh"
 
 constexpr int KEYS = SIZE == 256 ? 64 : 128;
-// A head of 32 comes with its neighbour, which is never multiplied.
+// A TMA box is 64 columns wide, so a head of 32 is loaded with the next 32 columns, which are never multiplied.
 constexpr int ACROSS = (SIZE + SLAB - 1) / SLAB, DOWN = KEYS / SLAB;
 constexpr int TASKS = SIZE == 256 ? 1 : 2, STAGES = SIZE <= 64 ? 8 : 5;
-// Two warpgroups fall out of step by themselves.
+// Two consumers drift out of step by themselves, so only three need the ping-pong barriers.
 constexpr bool TURNS = CONSUMERS > 2;
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = OWN + CONSUMERS;
 
 using Slab = uint4[SLAB][8];
 
-// One with no length ends the block's work.
+// A task of length zero tells the consumers to stop.
 struct Task {
   Span text;
   uint32_t head;
@@ -72,7 +72,7 @@ __device__ void for_each_task(const Args& args, Body body) {
   for (uint32_t dealt = 0, is_back = 0; dealt < total; dealt += gridDim.x, is_back ^= 1) {
     const uint32_t index = dealt + (is_back ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     if (index >= total) return;
-    // From the end, so that it starts on what the product before it left in L2, and on a causal mask's longest rows.
+    // Tasks run backwards, to start on what the previous product left in L2, and on a causal mask's longest rows.
     const uint32_t place = total - 1 - index, first = place / args.heads * CONSUMERS;
 #pragma unroll 1
     for (uint32_t tile = first; tile < min(first + CONSUMERS, args.count); tile++) {
@@ -170,7 +170,7 @@ struct Consumer {
     wgmma_commit();
   }
 
-  // What lies past the sequence may be NaN, which a weight of zero would not cancel.
+  // Zeroes the values from row `from` on. They lie past the sequence and may be NaN, and 0 * NaN is NaN.
   __device__ void clear_values(int stage, int from) const {
     const int line = threadIdx.x % 128 / 8;
 #pragma unroll
@@ -183,7 +183,7 @@ struct Consumer {
     warpgroup_sync(OWN + index);
   }
 
-  // With no queries of its own, it still has to let the stages and the turns go by.
+  // A warpgroup with no queries in this task must still release each stage and pass each turn.
   __device__ void stand_by(KeyRange seen) {
     for (int first = seen.begin; first < seen.end + KEYS; first += KEYS) {
       if (first < seen.end) shared->of_stages.release(take_stage()), await_turn(), pass_turn();

@@ -1,4 +1,5 @@
-// One vector of floats for each text, from its tokens' vectors. With no token to pool it is zero.
+// Pools each text's token vectors into one of f32: by the first token (CLS), the last, the maximum, the sum or one of
+// three means. A text with no token to pool gets zeros.
 //
 // A block takes 16 packets of a text's columns, and 16 teams share out its tokens. Bound by memory.
 //
@@ -14,7 +15,8 @@ constexpr int ACROSS = 16, TEAMS = THREADS / ACROSS, COLUMNS = ACROSS * WIDTH;
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   __shared__ float partials[TEAMS][COLUMNS];
-  const uint32_t slices = (args.hidden + COLUMNS - 1) / COLUMNS, row = blockIdx.x / slices, first_column = blockIdx.x % slices * COLUMNS;
+  const uint32_t slices = (args.hidden + COLUMNS - 1) / COLUMNS, row = blockIdx.x / slices,
+                 first_column = blockIdx.x % slices * COLUMNS;
   const Span text = load_span(args.texts, row);
   const uint32_t from = args.mode == LAST && text.from < text.len ? text.len - 1 : text.from;
   const uint32_t end = args.mode == FIRST ? min(from + 1, text.len) : text.len;
@@ -26,9 +28,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   for (int j = 0; j < WIDTH; j++) held[j] = args.mode == MAX ? -INFINITY : 0;
 #pragma unroll 4
   for (uint32_t token = from + team; token < end; token += TEAMS) {
-    const auto packet = load_packet<WIDTH>(args.x + uint64_t(text.start + token) * args.hidden + min(first_column + own, args.hidden - WIDTH));
+    const auto packet = load_packet<WIDTH>(args.x + uint64_t(text.start + token) * args.hidden +
+                                           min(first_column + own, args.hidden - WIDTH));
 #pragma unroll
-    for (int j = 0; j < WIDTH; j++) held[j] = join(held[j], float(packet.items[j]) * (args.mode == WEIGHTED_MEAN ? token + 1 : 1));
+    for (int j = 0; j < WIDTH; j++)
+      held[j] = join(held[j], float(packet.items[j]) * (args.mode == WEIGHTED_MEAN ? token + 1 : 1));
   }
 #pragma unroll
   for (int j = 0; j < WIDTH; j++) partials[team][own + j] = held[j];

@@ -1,8 +1,9 @@
 // Rotary position embedding (RoPE) of each query and key head, in place, after an optional RMS norm of the head.
 //
-// Element i pairs with i + half. Eight lanes take a head, four pairs in each of ROUNDS. A row of `table` holds a
-// position's cosines and then its sines, and `weights` the norm's scales for queries and then for keys. Bound by
-// memory.
+// Elements i and i + half_len turn as a pair: (x, y) becomes (x cos - y sin, y cos + x sin). A row of `table` holds a
+// position's cosines and then its sines, and `weights` the norm's scales for queries and then for keys.
+//
+// Eight lanes take a head, and each turns four pairs in each of ROUNDS. Bound by memory.
 //
 //@ args qkv: &mut [[T; 4]], positions: &[u32], table: &[[f32; 4]], weights: &[[f32; 4]]
 //@ args count: u32, heads: u32, kv_heads: u32, size: u32, half_len: u32, has_norm: u32, epsilon: f32
@@ -26,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const uint32_t quads = item / turned < args.count ? args.half_len / 4 : 0, own = threadIdx.x % LANES;
   Quad* row = reinterpret_cast<Quad*>(args.qkv + (uint64_t(token) * (turned + args.kv_heads) + head) * args.size);
 
-  // No kernel writes the positions.
+  // No kernel writes the positions, so they are read before the wait.
   const float* angles = args.table + uint64_t(args.positions[token]) * 2 * args.half_len;
   wait_for_earlier_kernels();
 

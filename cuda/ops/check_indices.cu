@@ -1,6 +1,10 @@
-// Finds indices at or past `bound`. With `report`, claims[0] becomes 1 if there is one, and claims[1] the largest.
-// With `claim`, claims[2 + index] becomes the last place in the list that holds that index. The
-// claims start as zeros, and no result depends on the order of the atomics.
+// Checks the indices of a gather or a scatter, and settles a scatter's duplicates.
+//
+// With `report`, claims[0] becomes 1 if any index is at or past `bound`, and claims[1] the largest such index. With
+// `claim`, claims[2 + index] becomes the last place in the list that holds that index. The claims start as zeros, and
+// no result depends on the order of the atomics.
+//
+// A thread takes an index. Bound by memory, or with `claim` by the atomics.
 //
 //@ args indices: &[u32], claims: &mut [any], count: usize, bound: usize, claim: u32, report: u32
 //@ threads 256

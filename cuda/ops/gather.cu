@@ -1,11 +1,12 @@
-// Moves elements of WIDTH bytes between a table [outer, rows, inner] and a list [outer, count, inner],
-// where indices [outer, count] name each item's row. `spread` threads share an item, and each takes up
-// to ITEMS of its elements, which lie that far apart.
+// Gather and scatter. It moves elements of WIDTH bytes between a table [outer, rows, inner] and a list [outer, count,
+// inner], where indices [outer, count] name each item's row.
 //
-// The table is the source, or with `scatter` the destination; then an item is written only if
-// check_indices.cu reported no fault and left it the row. The table holds the rows from `first_row` on,
-// and an index outside them moves nothing, except that one at or past `bound` gathers zeros. Bound by
-// memory, and by its latency when `inner` is small.
+// The table is the source, or with `scatter` the destination. A scatter writes an item only if check_indices.cu
+// reported no fault, and found it the last with its index. The table holds the rows from `first_row` on. An index
+// outside them moves nothing, except that one at or past `bound` gathers zeros.
+//
+// `spread` threads share an item, and each takes up to ITEMS of its elements, `spread` apart. Bound by memory, and by
+// its latency when `inner` is small.
 //
 //@ args source: &[any], destination: &mut [any], indices: &[u32], claims: &[u32], scatter: u32
 //@ args total: u32, count: u32, inner: u32, spread: u32, first_item: u32, first_row: usize, rows: usize

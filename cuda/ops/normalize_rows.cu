@@ -4,8 +4,9 @@
 // threads share a row, and each holds ITEMS of it in registers, so it is read once. A longer row is
 // taken in rounds, and read again from the cache. Bound by memory.
 //
-// Far from zero, the rounding error of an f32 mean can pass the row's whole spread. So for f32 the second sum
-// measures that error too, as in the corrected two-pass algorithm. Halves are far coarser than their mean.
+// Far from zero, the rounding error of an f32 mean can exceed the row's whole spread. So for f32 the second sum
+// measures that error too, as in the corrected two-pass algorithm. Halves need no correction, since they are far
+// coarser than their f32 mean.
 //
 //@ args x: &[[T; WIDTH]], weight: &[[T; WIDTH]], bias: &[[T; WIDTH]], y: &mut [[O; WIDTH]]
 //@ args rows: usize, stride: usize, len: u32, lanes: u32, epsilon: f32
@@ -32,14 +33,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) KERNEL(const Args args)
     for (uint32_t first = own; first < len; first += round) {
       if (load || len > round) {
 #pragma unroll
-        for (int i = 0; i < PACKETS; i++) if (first + i * step < len) held[i] = load_packet<WIDTH>(x + first + i * step);
+        for (int i = 0; i < PACKETS; i++)
+          if (first + i * step < len) held[i] = load_packet<WIDTH>(x + first + i * step);
       }
 #pragma unroll
       for (int i = 0; i < PACKETS; i++) if (first + i * step < len) body(held[i].items, first + i * step);
     }
   };
   const auto sum = [](float a, float b) { return a + b; };
-  // A NaN that this drops comes back through the sum.
+  // fmaxf drops a NaN, but the sum of the exponentials brings it back.
   const auto join = [](float a, float b) { return NORM ? a + b : fmaxf(a, b); };
 
   float centre = NORM ? 0 : -INFINITY;

@@ -1,4 +1,4 @@
-// One pass of a sum, mean, minimum or maximum: [outer, inner, len] to [outer, inner, chunks].
+// One pass of a reduction (sum, mean, minimum or maximum): [outer, inner, len] to [outer, inner, chunks].
 //
 // `lanes` threads share one chunk of one output, and the block takes THREADS / lanes outputs. Lanes
 // are `adjacent` when the reduced axis is the densest, so that a warp always reads neighbours. They
@@ -66,15 +66,17 @@ __device__ Acc fold(Acc total, uint32_t count, uint32_t i, uint32_t lanes, Load 
 
 template <Op op>
 __device__ Acc fold_chunk(const I* chunk, uint32_t count, uint64_t stride, uint32_t lane, uint32_t lanes) {
-  // Any element may be counted twice in a minimum or maximum.
+  // The first element stands in for an identity, since counting it twice changes no minimum or maximum.
   const Acc start = op == SUM ? Acc{} : Acc(chunk[0]);
-  if (stride != 1) return fold<op>(start, count, lane, lanes, [=](uint32_t i) { return Packet<I, 1>{chunk[i * stride]}; });
+  if (stride != 1)
+    return fold<op>(start, count, lane, lanes, [=](uint32_t i) { return Packet<I, 1>{chunk[i * stride]}; });
 
   // Whole aligned packets, then the few elements before and after them.
   constexpr uint32_t width = Packet<I>::count;
   const uint32_t head = min(count, uint32_t(-reinterpret_cast<uintptr_t>(chunk) % 16 / sizeof(I)));
   const uint32_t packets = (count - head) / width;
-  Acc total = fold<op>(start, packets, lane, lanes, [=](uint32_t i) { return load_packet<width>(chunk + head + i * width); });
+  Acc total =
+      fold<op>(start, packets, lane, lanes, [=](uint32_t i) { return load_packet<width>(chunk + head + i * width); });
 #pragma unroll 1
   for (uint32_t i = lane; i < count - packets * width; i += lanes) {
     total = combine<op>(total, Acc(chunk[i < head ? i : i + packets * width]));
@@ -110,18 +112,21 @@ __device__ void reduce(const Args& args, Acc* shared) {
   Acc total{};
   if (index < args.outputs) {
     const uint64_t first = chunk * args.chunk;
-    const I* start = args.input + outer * args.input_strides[0] + inner * args.input_strides[1] + first * args.input_strides[2];
+    const I* start =
+        args.input + outer * args.input_strides[0] + inner * args.input_strides[1] + first * args.input_strides[2];
     total = fold_chunk<op>(start, min(args.chunk, args.len - first), args.input_strides[2], lane, lanes);
   }
 
   // Lanes that share a warp meet in it; one thread then gathers each output's warps.
   const uint32_t spacing = args.adjacent ? 1 : slots, reach = spacing * lanes;
-  for (uint32_t distance = spacing; distance < min(reach, 32u); distance *= 2) total = combine<op>(total, shuffle_down(total, distance));
+  for (uint32_t distance = spacing; distance < min(reach, 32u); distance *= 2)
+    total = combine<op>(total, shuffle_down(total, distance));
   if (reach > 32) {
     shared[threadIdx.x] = total;
     __syncthreads();
     const uint32_t step = max(spacing, 32u);
-    for (uint32_t other = step; lane == 0 && other < reach; other += step) total = combine<op>(total, shared[threadIdx.x + other]);
+    for (uint32_t other = step; lane == 0 && other < reach; other += step)
+      total = combine<op>(total, shared[threadIdx.x + other]);
   }
 
   if (lane == 0 && index < args.outputs) {

@@ -1,9 +1,9 @@
-// Prefix sums within the chunks of each line of [outer, inner, len], each started from the carry of
-// the chunks before it. The order of the additions is fixed.
+// The last step of a reduce-then-scan: inclusive prefix sums within the chunks of each line of [outer, inner, len].
+// Each chunk starts from its carry, the sum of the chunks before it. The order of the additions is fixed.
 //
-// With `lanes`, a line is contiguous, and that many threads share a chunk: they move it through shared
-// memory, and each sums ITEMS neighbours. With none, a thread walks a whole chunk beside its
-// neighbours in `inner`. Bound by memory.
+// With `lanes`, a line is contiguous, and that many threads share a chunk. They move it through shared memory, each
+// sums ITEMS neighbours, and a Hillis-Steele scan joins their totals. With `lanes` zero, a thread walks a whole chunk,
+// and neighbouring threads take neighbouring lines. Bound by memory.
 //
 //@ args input: &[T], carries: &[A], output: &mut [T], lanes: u32, starts_line: u32
 //@ args lines: usize, inner: usize, len: usize, chunk: usize, chunks: usize, strides: [usize; 3], carry_strides: [usize; 2]
@@ -37,7 +37,8 @@ __device__ void walk(const Args& args) {
 __device__ void share(const Args& args) {
   // Each thread's run is padded by one, which clears the bank conflicts.
   __shared__ Acc tile[THREADS * (ITEMS + 1)], totals[2][THREADS];
-  const uint32_t lanes = args.lanes, lane = threadIdx.x & (lanes - 1), chunks = args.chunks, chunk = blockIdx.x % chunks;
+  const uint32_t lanes = args.lanes, lane = threadIdx.x & (lanes - 1), chunks = args.chunks,
+                 chunk = blockIdx.x % chunks;
   const uint64_t line = uint64_t(blockIdx.x / chunks) * (THREADS / lanes) + threadIdx.x / lanes;
   const uint32_t count = line < args.lines ? min(args.chunk, args.len - chunk * args.chunk) : 0;
   const uint64_t start = line * args.strides[0] + chunk * args.chunk;
@@ -45,7 +46,8 @@ __device__ void share(const Args& args) {
 
   Acc items[ITEMS];
 #pragma unroll
-  for (int i = 0; i < ITEMS; i++) items[i] = lane + i * lanes < count ? Acc(args.input[start + lane + i * lanes]) : Acc{};
+  for (int i = 0; i < ITEMS; i++)
+    items[i] = lane + i * lanes < count ? Acc(args.input[start + lane + i * lanes]) : Acc{};
 #pragma unroll
   for (uint32_t i = 0, at = lane; i < ITEMS; i++, at += lanes) own[at + at / ITEMS] = items[i];
   __syncthreads();

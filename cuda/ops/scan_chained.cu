@@ -49,7 +49,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) KERNEL(const Args args)
   __syncthreads();
   const uint32_t tile = ticket % args.tiles, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const uint64_t start = ticket / args.tiles * args.len + uint64_t(tile) * TILE;
-  const uint32_t count = min(args.len - uint64_t(tile) * TILE, uint64_t(TILE)), first = (warp * PACKETS * 32 + lane) * 4;
+  const uint32_t count = min(args.len - uint64_t(tile) * TILE, uint64_t(TILE)),
+                 first = (warp * PACKETS * 32 + lane) * 4;
   const uint32_t* input = static_cast<const uint32_t*>(args.input) + start + first;
   uint32_t* output = static_cast<uint32_t*>(args.output) + start + first;
 

@@ -1,6 +1,7 @@
 // For tests: finds a kernel that writes just outside its view. One block runs before that kernel, with `suspect` zero,
-// and saves the bytes on either side of the view in a slot of `scratch`. It runs again after it, and if a byte has
-// changed, sets scratch[0] to `suspect`. With `clear`, scratch[0] becomes zero.
+// and saves the guard bytes on either side of the view in a slot of `scratch`. It runs again afterwards, and if a byte
+// has changed, sets scratch[0] to `suspect`. With `clear`, scratch[0] becomes zero. A thread takes one byte on each
+// side. Bound by the launch.
 //
 //@ args before: &[u8], after: &[u8], scratch: &mut [u32]
 //@ args before_len: u32, after_len: u32, slot: u32, suspect: u32, clear: u32

@@ -1,9 +1,9 @@
-// What both decoders share: the table of chunks, the faults, and turning sequences into bytes.
+// What the LZ4 and GDeflate decoders share: the table of chunks, the faults, and turning LZ77 sequences into bytes.
 #pragma once
 
 #include "warp.cuh"
 
-// src/codec/decompress.rs words these.
+// src/codec/decompress.rs has the message for each.
 enum Fault : uint32_t { NONE, TRUNCATED, TOO_LONG, BAD_DISTANCE, BAD_CODE, BAD_BLOCK, TOO_MANY_BLOCKS };
 
 // Literals, then a match. Either may be empty.
@@ -11,14 +11,14 @@ struct Sequence {
   uint32_t literals, source, length, distance;
 };
 
-// Steps of 32 bytes that are made together. A lane keeps its bytes of them in one word.
+// A step makes 32 bytes, and this many steps are made together. A lane keeps its bytes of them in one word.
 constexpr uint32_t STEPS = 4;
-// A value from here up stands for another byte of those steps.
+// The value LINK + i stands for byte i of those steps, which is not yet in memory.
 constexpr uint32_t LINK = 256;
-// More than any chunk's size.
+// It exceeds any chunk's size, so subtracting it makes an offset negative.
 constexpr uint32_t BIAS = 1 << 30;
 
-// `made` has the lane's bytes of the steps before `step`.
+// Resolves a link to the byte that it stands for. `made` has the lane's bytes of the steps before `step`.
 __device__ inline uint32_t follow_links(uint32_t byte, uint32_t step, uint32_t made) {
   if (!lanes_where(byte >= LINK)) return byte;
   if (step > 0) {
@@ -26,7 +26,7 @@ __device__ inline uint32_t follow_links(uint32_t byte, uint32_t step, uint32_t m
     if (byte - LINK < 32 * step) byte = __byte_perm(others, 0, 0x4440 - LINK / 32 + byte / 32);
     if (!lanes_where(byte >= LINK)) return byte;
   }
-  // Within a step, each turn halves the chain.
+  // Within a step, pointer jumping halves the chain in each turn.
   do {
     const uint32_t linked = from_lane(byte, byte);
     if (byte >= LINK) byte = linked;
@@ -50,9 +50,9 @@ struct Chunk {
     if (threadIdx.x < 4) args.results[4 * blockIdx.x + threadIdx.x] = threadIdx.x == 0 ? fault : produced;
   }
 
-  // Appends each lane's sequence, a byte to a lane at a time, so that short and long ones cost the
-  // same for each byte. Literals start at `source` in the input, or else a sequence is
-  // either a match or the one literal `source`.
+  // Appends each lane's sequence. A lane makes one byte at a time, so short and long sequences cost the same per byte.
+  // With LITERALS_IN_INPUT, literals start at `source` in the input. Without it, a sequence is either a match or one
+  // literal, whose value is `source`.
   template <bool LITERALS_IN_INPUT>
   __device__ Fault expand(const Sequence& own) {
     const uint32_t end = produced + running_sum(own.literals + own.length), stop = from_lane(end, 31);
@@ -63,8 +63,10 @@ struct Chunk {
     // The distance of each match, or a negative number for a run of literals. Lanes past the last may read one further.
     __shared__ int32_t runs[65];
     const bool has_both = LITERALS_IN_INPUT && own.literals && own.length;
-    const uint32_t before = __popc(earlier(lanes_where(end != start))) + (LITERALS_IN_INPUT ? __popc(earlier(lanes_where(has_both))) : 0);
-    if (end != start) runs[before] = !own.literals ? own.distance : LITERALS_IN_INPUT ? start - own.source - BIAS : ~own.source;
+    const uint32_t before =
+        __popc(earlier(lanes_where(end != start))) + (LITERALS_IN_INPUT ? __popc(earlier(lanes_where(has_both))) : 0);
+    if (end != start)
+      runs[before] = !own.literals ? own.distance : LITERALS_IN_INPUT ? start - own.source - BIAS : ~own.source;
     if (has_both) runs[before + 1] = own.distance;
     __syncwarp();
 
@@ -77,9 +79,11 @@ struct Chunk {
 #pragma unroll
       for (uint32_t i = 0, step = first; i < STEPS && step < stop; i++, step += 32) {
         // An empty run starts where the next one does, so it adds no bit.
-        const uint32_t starts = union_of(bit_or_zero(start - step) | (LITERALS_IN_INPUT ? bit_or_zero(match - step) : 0));
+        const uint32_t starts =
+            union_of(bit_or_zero(start - step) | (LITERALS_IN_INPUT ? bit_or_zero(match - step) : 0));
         const int32_t run = passed[__popc(starts & ALL >> (31 - threadIdx.x)) - 1], place = 32 * i + threadIdx.x;
-        const bool is_wanted = step + threadIdx.x < stop, is_loaded = LITERALS_IN_INPUT ? uint32_t(run) > place : run > place;
+        const bool is_wanted = step + threadIdx.x < stop,
+                   is_loaded = LITERALS_IN_INPUT ? uint32_t(run) > place : run > place;
         bytes[i] = !is_wanted ? 0 : !LITERALS_IN_INPUT && run < 0 ? ~run : LINK + place - run;
         if (is_wanted && is_loaded) bytes[i] = ((LITERALS_IN_INPUT && run < 0 ? literals : to) - run)[32 * i];
         passed += __popc(starts);

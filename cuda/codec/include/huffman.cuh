@@ -1,4 +1,4 @@
-// Builds Huffman codes in shared memory. The whole warp calls each.
+// Builds length-limited Huffman codes in shared memory. The whole warp calls each function.
 #pragma once
 
 #include "deflate.cuh"
@@ -21,11 +21,13 @@ __device__ void choose_lengths(const uint32_t* weights, uint32_t* lengths, uint3
   }
   __syncwarp();
 
-  // Raising the least weight flattens the tree, and keeps the order.
+  // One lane builds the tree from two queues, of leaves and of nodes. If it is too deep, raising the least weight
+  // flattens it, and leaves the symbols in sorted order.
   for (uint32_t least = 1, deepest = ALL; threadIdx.x == 0 && deepest > longest; least *= 2) {
     uint32_t leaf = 0, node = 0;
     const auto lightest = [&](uint32_t parent) {
-      const uint32_t of_leaf = leaf < leaves ? max(weights[sorted[leaf]], least) : ALL, of_node = node < parent ? nodes[node] : ALL;
+      const uint32_t of_leaf = leaf < leaves ? max(weights[sorted[leaf]], least) : ALL,
+                     of_node = node < parent ? nodes[node] : ALL;
       if (of_leaf <= of_node) leaf_parents[leaf++] = parent;
       else nodes[node++] = parent;
       return min(of_leaf, of_node);

@@ -3,7 +3,7 @@
 
 #include "warp.cuh"
 
-// src/codec has the same three.
+// These must equal the constants in src/codec.
 constexpr uint32_t TILE_BYTES = 65536, SLOT_BYTES = 66048, LIST_WORDS = 32768;
 constexpr uint32_t MIN_MATCH = 4;
 
@@ -12,7 +12,8 @@ struct Match {
   uint32_t start, length, distance, token;
 };
 
-// A list is two words of counts, then two for each match. The last 12 bytes start none, which leaves room.
+// A list is two words of counts, then two for each match. No match starts in a tile's last bytes, which leaves room for
+// the counts.
 template <class Word>
 struct Tile {
   const uint8_t* bytes;
@@ -20,7 +21,8 @@ struct Tile {
   Word* list;
 
   __device__ Tile(const uint8_t* input, uint32_t total, Word* lists)
-      : bytes(input + blockIdx.x * TILE_BYTES), len(min(total - blockIdx.x * TILE_BYTES, TILE_BYTES)), list(lists + blockIdx.x * LIST_WORDS) {}
+      : bytes(input + blockIdx.x * TILE_BYTES), len(min(total - blockIdx.x * TILE_BYTES, TILE_BYTES)),
+        list(lists + blockIdx.x * LIST_WORDS) {}
 
   __device__ Word& matches() const { return list[0]; }
   __device__ Word& tokens() const { return list[1]; }
@@ -29,7 +31,7 @@ struct Tile {
     reinterpret_cast<uint2*>(list)[index + 1] = {match.start | match.length << 16, match.distance | match.token << 16};
   }
 
-  // Past the last, an empty match at the tile's end.
+  // An index past the last match gives an empty one at the tile's end.
   __device__ Match get(uint32_t index) const {
     if (index >= matches()) return {len, 0, 0, tokens()};
     const uint2 words = reinterpret_cast<const uint2*>(list)[index + 1];

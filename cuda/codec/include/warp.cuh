@@ -1,4 +1,4 @@
-// A codec's block is one warp. Every lane calls each of these together.
+// Shuffles, ballots and scans for the codecs, whose block is one warp. All 32 lanes call each of these together.
 #pragma once
 
 constexpr uint32_t ALL = ~0u;
@@ -9,6 +9,7 @@ __device__ inline uint32_t earlier(uint32_t lanes) { return lanes & ((1u << thre
 __device__ inline uint32_t first_of(uint32_t lanes) { return __ffs(lanes) - 1; }
 __device__ inline uint32_t last_of(uint32_t lanes) { return 31 - __clz(lanes); }
 
+// 1 << place, or zero for a place of 32 or more.
 __device__ inline uint32_t bit_or_zero(uint32_t place) { return __funnelshift_lc(0, 1, place); }
 
 // The bits that any lane has.
@@ -22,12 +23,14 @@ __device__ inline uint32_t union_of(uint32_t bits) {
 #endif
 }
 
-// Takes in the lane's own value.
+// The inclusive prefix sum over the lanes.
 __device__ inline uint32_t running_sum(uint32_t value) {
 #pragma unroll
   for (uint32_t distance = 1; distance < 32; distance *= 2) {
-    // The shuffle itself tells whether there is such a lane.
-    asm volatile("{ .reg .b32 other; .reg .pred exists; shfl.sync.up.b32 other|exists, %0, %1, 0, -1; @exists add.u32 %0, %0, other; }" : "+r"(value) : "r"(distance));
+    // The shuffle's predicate tells whether the source lane exists, which saves a comparison.
+    asm volatile(
+"{ .reg .b32 other; .reg .pred exists; shfl.sync.up.b32 other|exists, %0, %1, 0, -1; @exists add.u32 %0, %0, other; }"
+        : "+r"(value) : "r"(distance));
   }
   return value;
 }

@@ -5,13 +5,13 @@ struct Words {
   const uint32_t* aligned;
   uint32_t skew, last;
 
-  // With no bytes, nothing may be read.
+  // An empty run must not be read.
   __device__ Words(const uint8_t* bytes, uint32_t len)
       : skew(reinterpret_cast<uintptr_t>(bytes) % 4), last((skew + len - 1) / 4) {
     aligned = reinterpret_cast<const uint32_t*>(bytes - skew);
   }
 
-  // What lies past the end has no meaning, but is never read from outside the run's own words.
+  // Bytes past the end are arbitrary, but no load leaves the aligned words that hold the run.
   template <int N>
   __device__ void read(uint32_t at, uint32_t (&words)[N]) const {
     at += skew;

@@ -1,4 +1,4 @@
-// What the sublinear transform's kernels share; src/fft/sparse/sublinear.rs describes the method.
+// What the sparse FFT's kernels share; src/fft/sparse/sublinear.rs describes the method.
 //
 // A slot is one bin of one hashing of one signal. The residual holds SHIFTS measurements of each, as
 // pairs of integers, so that atomic updates give the same bits in any order.
@@ -23,18 +23,19 @@ __device__ inline uint32_t measurement(const Args& args, Slot slot, uint32_t shi
   return 2 * (((slot.signal * HASHINGS + slot.hashing) * SHIFTS + shift) * args.bins + slot.bin);
 }
 
-// The quotient and remainder of x times a factor, over the length. By Shoup's method, with no division.
+// (x * factor / len, x * factor % len), by Shoup's multiplication, which needs no division.
 __device__ inline uint2 scaled(const Args& args, uint32_t x, uint32_t hashing, uint32_t factor) {
   const uint32_t* pair = args.factors + 2 * (hashing * FACTORS + factor);
   const uint32_t quotient = __umulhi(x, __ldg(pair + 1)), rest = x * __ldg(pair) - quotient * args.len;
   return rest < args.len ? uint2{quotient, rest} : uint2{quotient + 1, rest - args.len};
 }
 
-// A remainder as a share of the length, within a half of zero.
+// rest / len, wrapped into [-1/2, 1/2).
 __device__ inline float centred(const Args& args, uint32_t rest) {
   return float(int32_t(2 * rest < args.len ? rest : rest - args.len)) / float(args.len);
 }
 
+// exp(2 pi i * x * factor / len)
 __device__ inline float2 phase(const Args& args, uint32_t x, uint32_t hashing, uint32_t factor) {
   float2 result;
   sincospif(2 * centred(args, scaled(args, x, hashing, factor).y), &result.y, &result.x);

@@ -1,14 +1,16 @@
-// What the attention kernels share. A row of `qkv` is a token's queries, then its keys and its values, of which each
-// head serves a group of query heads. A query sees the keys from `before` places back to `after` places ahead.
-// Scores are in base 2: `scale` and `bias` hold the factor.
+// What the attention kernels share.
+//
+// A row of `qkv` is a token's query heads, then its key heads, then its value heads. Each of the `kv_heads` serves a
+// group of query heads (grouped-query attention). Query q sees key k if q - before <= k <= q + after, which covers
+// full, causal and sliding-window masks. The softmax uses exp2, so `scale` and `bias` include a factor of log2(e).
 #pragma once
 
 #include "span.cuh"
 
 constexpr int QUERIES = 64;
-// A head's bias is a function of the distance from query to key, and is level beyond this.
+// A head's relative position bias is a table over key - query, which is clamped to this distance.
 constexpr int REACH = 128;
-// The maximum before any key. It is finite, because the first keys that a query meets may all be masked.
+// The running maximum starts here and not at -infinity, which would give NaN if a query's first keys were all masked.
 constexpr float LOWEST = -3.4028234e38f;
 
 // Where a head's parts lie in a row of `qkv`, and the row's length.
@@ -21,7 +23,7 @@ __device__ inline Columns columns_of(const Args& args, uint32_t head) {
   return {head * SIZE, key, key + args.kv_heads * SIZE, (args.heads + 2 * args.kv_heads) * SIZE};
 }
 
-// The keys that any of `queries` sees, from a tile's first on.
+// The keys that are seen by any of `queries` consecutive queries, from a tile's first on.
 struct KeyRange {
   int begin, end;
 };

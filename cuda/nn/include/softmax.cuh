@@ -1,12 +1,13 @@
-// The online softmax of a strip: a warp's 16 queries, with scores and sums as the tensor cores leave them. A lane has
-// two rows that lie eight apart, and its value 4j + 2 * lower + e is of column 8j + 2 * (lane % 4) + e.
+// The online softmax of a strip: a warp's 16 queries, with scores and sums in the tensor cores' accumulator layout. A
+// lane's value 4j + 2 * lower + e is at row lane / 4 + 8 * lower and column 8j + 2 * (lane % 4) + e.
 #pragma once
 
 #include "../../include/halves.cuh"
 #include "../../include/quads.cuh"
 #include "attention.cuh"
 
-// A row's reference score rises only once a score passes it by this much, so the sums seldom need rescaling.
+// A row's reference stands in for its running maximum. It rises only once a score passes it by this much, so weights
+// stay within 2^SLACK, and the sums seldom need rescaling.
 constexpr float SLACK = 6;
 
 __device__ inline float power_of_two(float x) {
@@ -34,10 +35,11 @@ __device__ __forceinline__ void mask(const Args& args, float (&scores)[COUNT], i
 struct OnlineSoftmax {
   float references[2] = {LOWEST, LOWEST}, totals[2] = {}, fades[2];
 
-  // Turns scores into weights. `rescale` must then see the sums of the earlier weights.
+  // Turns each score into its weight, 2^(scale * score - reference). Call `rescale` before adding these weights' values
+  // to the sums.
   template <int COUNT>
   __device__ __forceinline__ void weigh(float (&scores)[COUNT], float scale) {
-    // Four chains of each kind hide the arithmetic's latency.
+    // Four independent maxima, and four sums, hide the arithmetic's latency.
     float tops[4], parts[4];
 #pragma unroll
     for (int i = 0; i < COUNT; i++) tops[i % 4] = i < 4 ? scores[i] : fmaxf(tops[i % 4], scores[i]);
@@ -85,7 +87,7 @@ struct OnlineSoftmax {
   }
 };
 
-// Each four words are the A of a product with 16 values.
+// Rounds the weights to halves. Each four words are then the A fragment of P V for 16 keys.
 template <int COUNT>
 __device__ __forceinline__ void pack_weights(uint32_t (&to)[COUNT / 2], const float (&weights)[COUNT]) {
 #pragma unroll

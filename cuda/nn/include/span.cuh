@@ -5,4 +5,6 @@ struct Span {
   uint32_t start, len, from;
 };
 
-__device__ inline Span load_span(const uint32_t* spans, uint32_t i) { return {spans[3 * i], spans[3 * i + 1], spans[3 * i + 2]}; }
+__device__ inline Span load_span(const uint32_t* spans, uint32_t i) {
+  return {spans[3 * i], spans[3 * i + 1], spans[3 * i + 2]};
+}

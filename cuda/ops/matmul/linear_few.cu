@@ -1,11 +1,11 @@
-// A layer's product for a few tokens, as include/linear.cuh describes it. k and n are multiples of 8. `columns` is
-// the bias, in pairs.
+// A linear layer for a few tokens, y = epilogue(x weight^T), by mma.sync. include/linear.cuh has the epilogues. k and n
+// are multiples of 8, and `columns` holds pairs of a column's bias and the residual's scale.
 //
-// A block takes only a few columns, so that the weights spread over the device, and its warps share out k. It fetches
-// its weights to registers while the kernel before it still runs, and keeps them for `strips` strips of 16 rows. Bound
-// by latency.
+// A block takes only WIDTH columns, so that the weights spread over the device, and its warps share out k. It fetches
+// its weights to registers while the previous kernel still runs (programmatic dependent launch), and keeps them for
+// `strips` strips of 16 rows. Bound by latency.
 //
-// A product that reads raw rows leaves their moments for the CLOSE that will add those rows.
+// Every KIND but CLOSE also writes the `moments` of x's rows, for the CLOSE that later adds those rows as its residual.
 //
 //@ args x: &[[T; 8]], weight: &[[T; 8]], columns: &[T], residual: &[T], moments: &mut [f32], y: &mut [T]
 //@ args m: u32, n: u32, k: u32, is_raw: u32, epsilon: f32, is_rms: u32, activation: u32, strips: u32
@@ -22,8 +22,8 @@
 constexpr int WARPS = THREADS / 32, ROWS = 16, FRAGMENTS = WIDTH / 8, PITCH = WIDTH == 32 ? 40 : 24;
 // A thread finishes two results that lie half a tile apart: with a GATE, a gate and its value.
 constexpr int HALF = WIDTH / 2;
-// A chunk is 32 of k. A lane loads 16 bytes of it straight into its fragments: that permutes k, but in
-// the same way for both operands. These many chunks of each are held.
+// A chunk is 32 elements of k. A lane loads 16 bytes of it straight into its fragments: that permutes k, but in the
+// same way for both operands. A warp holds this many chunks of each operand in registers.
 constexpr int HELD = KIND == CLOSE ? 12 : 4;
 
 __device__ inline uint32_t column_at(uint32_t tile, uint32_t i) {
@@ -78,7 +78,7 @@ struct Staged {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, KIND == CLOSE ? 1 : 2) KERNEL(const Args args) {
-  // Strips take these in turn, so one barrier a strip is enough.
+  // Double buffering lets one barrier for each strip suffice.
   __shared__ Staged stages[2];
   admit_next_kernel();
   const uint32_t tiles = (args.n + WIDTH - 1) / WIDTH, tile = blockIdx.x % tiles, line = threadIdx.x % 32 / 4;

@@ -1,16 +1,16 @@
-// A layer's product for a large batch on Hopper, in halves or bytes, as include/linear.cuh describes it. Its result is
-// of the format HALF. A GATE writes `gated` in place of C.
+// A linear layer for a large batch on Hopper, C = epilogue(A B^T), in halves or bytes. include/linear.cuh has the
+// epilogues. The result has the format HALF, and a GATE writes `gated` in place of C.
 //
-// A layer's k is short, so finishing a tile takes nearly as long as multiplying it. Two warpgroups
-// therefore take whole tiles of 128 x 192 in turn, and one finishes while the other has the tensor
-// cores. Of a third, one warp keeps the ring of operands full, and three bring in the residual and
-// store the results, a slab at a time. The two blocks of a cluster take tiles one above the other, and
-// share the weights. Bound by the tensor cores, or with a short k by L2.
+// The kernel is persistent and warp-specialised, with a ping-pong schedule. A layer's k is short, so a tile's epilogue
+// takes nearly as long as its main loop. Two consumer warpgroups therefore take whole tiles of 128 x 192 in turn, and
+// one runs its epilogue while the other has the tensor cores. In a third warpgroup, one warp keeps the ring of operands
+// full by TMA, and three load the residual and store the results, a slab at a time. The two blocks of a cluster take
+// tiles one above the other, and multicast the weights. Bound by the tensor cores, or with a short k by L2.
 //
-// So with RESIDENT, for a k of at most 384, a block keeps one column of tiles and holds its weights
-// throughout. A cluster's tiles then lie side by side, and share x; the grid is whole rows of tiles.
+// RESIDENT relieves L2 for a k of at most 384: a block keeps to one column of tiles, and holds its weights in shared
+// memory throughout. A cluster's tiles then lie side by side, and multicast A; the grid is whole rows of tiles.
 //
-// A plane of moments is of one column of tiles, and covers whole tiles.
+// Each column of tiles writes one plane of moments, whose rows are padded to whole tiles.
 //
 //@ args a: &Tiles<T>, b: &Tiles<T>, added: &Tiles<any>, c: &mut Tiles<any>, gated: &mut [any]
 //@ args included
@@ -30,14 +30,14 @@ constexpr bool HAS_BYTES = sizeof(T) == 1;
 constexpr int DEPTH = 128 / sizeof(T);
 
 constexpr int CLUSTER = 2, DOWN = 2, ACROSS = 3, SLABS = DOWN * ACROSS, ROWS = DOWN * SLAB, COLUMNS = ACROSS * SLAB;
-// One row of slabs can be on its way out.
+// The residual enters and the results leave through slots in shared memory, which hold one row of a tile's slabs.
 constexpr int SLOTS = ACROSS;
 constexpr int STAGES = RESIDENT ? 3 : 5, STAGE_BYTES = (RESIDENT ? DOWN : DOWN + ACROSS) * SLAB_BYTES,
               OPERAND_BYTES = 25 * SLAB_BYTES;
 // Named barriers: a warpgroup's own, and its turn at the tensor cores.
 constexpr int OWN = 1, TURN = 3;
 
-// In pairs.
+// The scales and biases of a tile's columns, in pairs of neighbours.
 struct ColumnTerms {
   float2 scales[COLUMNS / 2];
   uint32_t biases[COLUMNS / 2];
@@ -60,7 +60,8 @@ struct Shared {
     return slot(0) + SLOTS * SLAB_BYTES + 2 * sizeof(ColumnTerms) + 8 * stage;
   }
   __device__ uint32_t empty(int stage) const { return full(STAGES + stage); }
-  // Each warpgroup has its own, so that neither can mistake the other's phase.
+  // A slot is `offered` to a consumer once it is free, and for CLOSE holds the residual; it is `written` once it holds
+  // results. Each consumer has barriers of its own, so that neither can mistake the other's phase.
   __device__ uint32_t offered(int consumer, int slab) const { return empty(STAGES + consumer * SLABS + slab); }
   __device__ uint32_t written(int consumer, int slab) const { return offered(2 + consumer, slab); }
 };
@@ -68,7 +69,7 @@ struct Shared {
 __device__ uint32_t tile_count(const Args& args) { return (CLUSTER * args.tiles - blockIdx.x - 1) / gridDim.x + 1; }
 __device__ uint32_t step_count(const Args& args) { return (args.k + DEPTH - 1) / DEPTH; }
 
-// Kernels go down and up the rows in turn, so that each starts on what the last one left in L2.
+// EXPAND and GATE walk the rows backwards, so that each kernel starts on what the previous one left in L2.
 __device__ Tile own_tile(const Args& args, uint32_t i) {
   constexpr int STACKED = RESIDENT ? 1 : CLUSTER;
   const uint32_t index = (blockIdx.x + i * gridDim.x) / STACKED, stack = index / args.n_tiles;
@@ -108,7 +109,7 @@ __device__ void produce(const Args& args, Shared shared) {
   }
 }
 
-// Serves one column of slabs of each tile.
+// Loads the residual and stores the results by TMA, for one column of slabs of each tile.
 __device__ void carry(const Args& args, Shared shared, int across) {
   for (uint32_t i = 0, count = tile_count(args); i < count; i++) {
     const Tile tile = own_tile(args, i);
@@ -131,8 +132,8 @@ __device__ uint32_t fetched_row(Tile tile) {
          threadIdx.x % 32 / 4;
 }
 
-// What finishing a tile needs. It is asked for before the multiplication and first used after it,
-// since a load takes as long as a third of a short one.
+// The epilogue's inputs. They are loaded before the main loop and first used after it, since a load's latency is a
+// third of a short main loop.
 struct Fetched {
   static constexpr int PLANES = 4;
   FetchedColumn columns[2];
@@ -209,7 +210,8 @@ __device__ __forceinline__ void gate_rows(const Args& args, Tile at, const Finis
   }
 }
 
-// Finishes 64 rows. For CLOSE it gives the moments of the one that the thread fetched for.
+// Runs the epilogue on 64 rows. For CLOSE it returns the moments of the thread's row, which is `fetched_row` in the
+// threads that store them.
 __device__ __forceinline__ float2 finish_rows(Shared shared, int consumer, uint32_t parity, int down,
                                               const Finisher& finished) {
   const int lane = threadIdx.x % 32, line = threadIdx.x % 128 / 32 * 16 + lane % 16;
@@ -259,7 +261,7 @@ __device__ void consume(const Args& args, Shared shared, int consumer) {
     const Tile tile = own_tile(args, i);
     const Fetched fetched(args, tile);
     Ring<STAGES> ring{int(i * step_count(args) % STAGES), i * step_count(args) / STAGES % 2};
-    // Left unset, they would count as live all round the loop, and finishing could not reuse their registers.
+    // Uninitialised sums would count as live all round the loop, and the epilogue could not reuse their registers.
     Sums sums[DOWN] = {};
     pin_registers(sums[0]), pin_registers(sums[1]);
     warpgroups_sync(TURN + consumer);

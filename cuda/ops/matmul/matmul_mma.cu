@@ -1,9 +1,10 @@
-// A B^T in halves or i8, by mma.sync on the tensor cores of Turing and later. include/ring.cuh has the layouts, and
-// include/strip.cuh the epilogues: results, or with MAXIMA a search's group maxima.
+// C = A B^T (GEMM) in halves or i8, by mma.sync on the tensor cores of Turing and later. include/ring.cuh has the
+// layouts, and include/strip.cuh the epilogues: results, or with MAXIMA a search's group maxima.
 //
-// Each warp loads a step's fragments during the step before. B's rows are permuted on their way in, so that results
-// leave in 16-byte stores with no pass through shared memory. A block may take several tiles, and then sends for the
-// next one's first slices before it finishes this one. Bound by the tensor cores, or with a small tile by L2.
+// A block takes a tile of ROWS x COLUMNS, and a warp 64 columns of it. Each warp loads a step's fragments by ldmatrix
+// during the step before. B's rows are permuted on their way in, so that results leave in 16-byte stores with no pass
+// through shared memory. A block may take several tiles, and then starts the next one's loads before this one's
+// epilogue. Bound by the tensor cores, or with a small tile by L2.
 //
 //@ args a: &[T], b: &[T], c: &mut [any]
 //@ args included
@@ -31,7 +32,8 @@
 #include "include/ring.cuh"
 #include "include/strip.cuh"
 
-// A step is 32 bytes of k. With two stages, a slice has to be on its way early.
+// A step is 32 bytes of k. With only two stages, a slice's copies all start in the first half of the steps, so that
+// they arrive in time.
 constexpr int STEPS = SLICE / 32, PARTS = STAGES == 2 ? STEPS / 2 : STEPS;
 constexpr bool MEASURES = MAXIMA && ROWS <= 64 && sizeof(T) == 2;
 using Sum = std::conditional_t<sizeof(T) == 1, int32_t, float>;
@@ -88,7 +90,7 @@ __device__ __forceinline__ void multiply(Ring<A, B, PARTS>& ring, int depth, Sum
   ring.drain();
 }
 
-// The terms of a warp's rows and columns. Registers are short while a tile is finished, so they wait in the ring.
+// The terms of a warp's rows and columns. The epilogue is short of registers, so they wait in the ring's vacant stage.
 struct alignas(16) StagedTerms {
   Terms rows[64], columns[64];
 
@@ -99,8 +101,8 @@ __device__ inline bool has_steps(const Args& args) {
   return has_terms(args) || args.has_residual || args.activation != IDENTITY;
 }
 
-// Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time.
-// The shortcut needs registers that BT does not leave, nor Turing, which stages its slices in them.
+// Sums that only need rounding skip the loop over strips, which would take a sixth of a short product's time. That
+// shortcut needs spare registers. There are none with BT, or on Turing, whose copies pass through registers.
 constexpr bool CAN_STORE_SUMS = __CUDA_ARCH__ >= 800 && !MAXIMA && !BT && sizeof(T) == 2;
 
 template <class Half>

@@ -1,4 +1,5 @@
-// A B^T in halves for a few rows of A, with k last in both operands and a multiple of 8. C needs no alignment.
+// C = A B^T in halves for a few rows of A (a skinny GEMM), by mma.sync straight from global memory. k is the last axis
+// of both operands, and a multiple of 8. C needs no alignment.
 //
 // A block takes 16 rows of 32 columns, and its warps share out k. Each lane loads 16 bytes straight into its
 // fragments: that permutes k, but in the same way for A and B. The warps' sums then meet in shared

@@ -1,8 +1,8 @@
-// C = A B^T for a few rows of A, with any strides: [batch, m, k] by [batch, n, k]. With split-K, C has a matrix for
-// each of the `parts` of each batch.
+// C = A B^T for a few rows of A (GEMV), with any strides: [batch, m, k] by [batch, n, k]. With split-K, C has a matrix
+// for each of the `parts` of each batch.
 //
-// A team of `lanes` threads shares out k for ROWS x 4 results. With `along_k` a team's threads are neighbours, and else
-// the teams are, so that a warp reads B the way it lies. Bound by reading B.
+// A team of `lanes` threads shares out k for ROWS x 4 results. Neighbouring threads run along k with `along_k`, and
+// otherwise along n, so that a warp's loads of B coalesce. Bound by reading B.
 //
 //@ args a: &[I], b: &[I], c: &mut [O], blocks: u32, m: u32, n: u32, k: u32, parts: u32, part_k: u32, lanes: u32
 //@ args along_k: u32, a_strides: [usize; 3], b_strides: [usize; 3], c_strides: [usize; 3]
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) KERNEL(const Args args)
     }
 #pragma unroll
     for (int step = 0; step < UNROLL; step++) {
-      // A branch here would pull the loads down to their uses.
+      // Terms past the end are zeroed and not skipped: with a branch, the compiler would sink the loads to their uses.
       const auto counted = [&](I value) { return first + step * args.lanes < end_k ? Sum(value) : Sum(0); };
 #pragma unroll
       for (int at = 0; at < ROWS * COLUMNS; at++) {

@@ -1,9 +1,9 @@
-// C = A B^T, or C += A B^T, for any element type and strides: [batch, m, k] by [batch, n, k].
+// C = A B^T, or C += A B^T, without tensor cores (a SIMT GEMM), for any element type and strides: [batch, m, k] by
+// [batch, n, k].
 //
-// A team of ACROSS x ACROSS threads computes one tile, and each thread SIDE x SIDE of it in registers, as
-// squares of four that lie 64 apart. The next slice of k is fetched to registers while the current
-// one is multiplied from shared memory. Bound by the FMA units. Small teams, which may share
-// a block, serve batches of tiny matrices.
+// A team of ACROSS x ACROSS threads computes one tile, and each thread SIDE x SIDE of it in registers, as 4 x 4 squares
+// that lie 64 apart. The next slice of k is fetched to registers while the current one is multiplied from shared
+// memory. Small teams, which may share a block, serve batches of tiny matrices. Bound by the FMA units.
 //
 //@ args a: &[I], b: &[I], c: &mut [O], batches: usize, m: usize, n: usize, k: usize, accumulate: u32
 //@ args a_strides: [usize; 3], b_strides: [usize; 3], c_strides: [usize; 2]
@@ -48,7 +48,8 @@ struct Loader {
 
   __device__ void fetch(int depth_left) {
 #pragma unroll
-    for (int j = 0; j < LOADS; j++) held[j] = j * row_step < rows_left && depth + j * depth_step < depth_left ? next[j * load_step] : I{};
+    for (int j = 0; j < LOADS; j++)
+      held[j] = j * row_step < rows_left && depth + j * depth_step < depth_left ? next[j * load_step] : I{};
     next += slice_step;
   }
 
@@ -96,7 +97,8 @@ KERNEL(const Args args) {
 #pragma unroll
       for (int i = 0; i < SIDE; i++) {
 #pragma unroll
-        for (int j = 0; j < SIDE; j++) sums[i][j] = multiply_add(from_a[i / 4].items[i % 4], from_b[j / 4].items[j % 4], sums[i][j]);
+        for (int j = 0; j < SIDE; j++)
+          sums[i][j] = multiply_add(from_a[i / 4].items[i % 4], from_b[j / 4].items[j % 4], sums[i][j]);
       }
     }
   }

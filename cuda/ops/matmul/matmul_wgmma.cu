@@ -1,5 +1,6 @@
-// A B^T in halves or bytes on Hopper's tensor cores. include/wgmma_ring.cuh multiplies, and the EPILOGUE gives the
-// sums as they are, or with include/strip.cuh the finished results, or a search's group maxima.
+// C = A B^T (GEMM) in halves or bytes on Hopper, by TMA and wgmma. include/wgmma_ring.cuh has the main loop, in which a
+// block takes tiles of ROWS x COLUMNS and a warpgroup 64 rows. EPILOGUE chooses what is stored: the plain sums, the
+// results of include/strip.cuh, or a search's group maxima.
 //
 // Results leave through shared memory by TMA, which clips the edges. Bound by the tensor cores, and so by the chip's
 // power limit; a search for up to 128 queries is bound by memory.
@@ -17,7 +18,7 @@
 //@ tiers 90a
 
 enum Epilogue { SUMS, RESULTS, MAXIMA };
-// The data would push the maxima out of L2.
+// A search streams its data, B, which would otherwise push the maxima out of L2.
 constexpr bool B_PASSES_THROUGH = EPILOGUE == MAXIMA;
 
 #include "include/strip.cuh"

@@ -1,5 +1,8 @@
-// A B^T in f32 on the FMA units, or in f64 on the tensor cores, from the ring of include/ring.cuh. It stores the sums
-// as they are; or with MAXIMA, a search's group maxima as include/strip.cuh has them. Bound by arithmetic.
+// C = A B^T in f32 on the FMA units (SGEMM), or in f64 on the tensor cores (DGEMM). With MAXIMA it stores a search's
+// group maxima instead, laid out as in include/strip.cuh.
+//
+// A block takes a tile of ROWS x COLUMNS through the pipeline of include/ring.cuh, and a warp 64 columns of it. Bound
+// by arithmetic.
 //
 //@ args a: &[T], b: &[T], c: &mut [T]
 //@ args included
@@ -86,7 +89,7 @@ struct Sums<float> {
       float best[2] = {-INFINITY, -INFINITY};
 #pragma unroll
       for (int half = 0; half < 2; half++) {
-        // Stored as they are, the sums would have to lie in the same register banks as B's elements.
+        // A vector store straight from the sums would force them into the same register banks as B's elements.
         float run[4];
 #pragma unroll
         for (int j = 0; j < 4; j++) run[j] = scaled(sums[i / 4][i % 4][4 * half + j], {}, columns[4 * half + j]);
@@ -115,7 +118,7 @@ struct Sums<double> {
   static constexpr int STEPS = SLICE / 64;
   double sums[STRIPS][8][4] = {};
 
-  // A's two values belong in registers that lie apart, so they are loaded one by one.
+  // mma.sync wants A's two values in registers that are not adjacent, so they are loaded one by one.
   template <class From, bool TRANSPOSED, bool TOGETHER>
   __device__ static double2 load(uint32_t slice, uint32_t first_row, uint32_t step) {
     const uint32_t row = first_row + threadIdx.x % 32 / 4, k = 8 * step + threadIdx.x % 4 * 2;

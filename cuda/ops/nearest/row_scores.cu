@@ -1,10 +1,13 @@
-// Scores queries against rows of data, larger being nearer: [queries, columns]. A row that is dead,
-// missing or scores NaN gets -infinity.
+// Scores queries against rows of data, larger being nearer: q.r, the cosine, or -|q - r|^2. `scores` is [queries,
+// columns]. A row that is removed, is missing or scores NaN gets -infinity.
 //
-// A column is a row; or with `group`, a member of one of the groups of that many rows that `groups`
-// lists for the query, and then its row goes to `ids`. A group of another segment is left alone.
-// With `terms` it gives what turns a dot product with the row into such a ranking, or NaN: a factor
-// for the cosine, else an addend. `lanes` threads, at most 32, share a score. Bound by memory.
+// Without `group`, column j is row j. With it, the columns are the rows of the groups that `groups` lists for the
+// query, and each one's id goes to `ids`. A group of another segment is skipped.
+//
+// With `terms`, the result is instead what turns q.r into a ranking by the metric: the factor 1 / |r| for the cosine,
+// and otherwise the addend -|r|^2 / 2. NaN then takes the place of -infinity.
+//
+// `lanes` threads, at most 32, share a score. Bound by memory.
 //
 //@ args queries: &[[T; WIDTH]], data: &[[T; WIDTH]], live: &[u8], groups: &[u32], scores: &mut [f32], ids: &mut [u32]
 //@ args metric: u32, terms: u32, has_live: u32, group: u32, first_group: u32, first_id: u32, lanes: u32

@@ -1,7 +1,8 @@
-// Keeps the largest k of each section of each row, with their ids, in the order in which they lie; or with `sorts`,
-// largest first. Ties go by position. There is no NaN, and k is at most THREADS. Without `has_ids`, ids are positions.
+// Top-k by radix select. It keeps the largest k of each section of each row, with their ids, in their original order;
+// or with `sorts`, largest first. Ties go by position. No score may be NaN, and k is at most THREADS. Without
+// `has_ids`, ids are positions.
 //
-// A block holds its section in registers, and closes in on the kth largest key by histograms. A warp has a
+// A block holds its section in registers, and closes in on the kth largest key by histograms. A warp has a contiguous
 // run of the section, so ballots give each survivor its place. Bound by latency.
 //
 //@ args scores: &[f32], ids: &[u32], kept_scores: &mut [f32], kept_ids: &mut [u32], len: u32, k: u32, sections: u32
@@ -35,8 +36,9 @@ struct Cut {
   uint32_t low, high, ties;
 };
 
-// Positions are dealt into at least k groups, so k keys reach the least of the groups' maxima. Few keys are above that,
-// and they spread over a histogram; all of them would queue for the same few counters.
+// The first bounds on the kth largest key. Positions are dealt into at least k groups, so at least k keys reach the
+// least of the groups' maxima. Few keys exceed that, and they spread over a histogram's bins. A histogram of all the
+// keys would contend for a few counters.
 __device__ Cut bound_cut(const uint32_t (&keys)[ITEMS], uint32_t items, uint32_t first, uint32_t len, uint32_t k) {
   __shared__ uint32_t maxima[THREADS], lowest, highest;
   const uint32_t groups = max(32u, 1u << 32 - __clz(k - 1));
@@ -67,7 +69,7 @@ __device__ Cut bound_cut(const uint32_t (&keys)[ITEMS], uint32_t items, uint32_t
 // its dead entries, so they are not counted.
 __device__ Cut narrow_cut(const uint32_t (&keys)[ITEMS], uint32_t items, Cut cut) {
   __shared__ uint32_t counts[4][DIGITS];
-  // A digit, the ties that it must give, and its count.
+  // The digit that holds the kth key, how many of its keys to keep, and how many it has.
   __shared__ uint3 found;
   if (cut.low == cut.high) return cut;
   (&counts[0][0])[threadIdx.x] = 0;
@@ -119,7 +121,7 @@ __device__ uint64_t sort_descending(uint64_t own, uint32_t len, uint64_t* exchan
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   admit_next_kernel(), wait_for_earlier_kernels();
-  // A survivor's key, above the complement of its position.
+  // A survivor is key << 32 | ~position, so a descending sort puts the earlier of equal keys first.
   __shared__ uint64_t kept[THREADS];
   // For each warp, its keys above the cut in the low half, and those on it in the high half.
   __shared__ uint32_t tallies[WARPS];

@@ -3,8 +3,9 @@
 // whatever the rounding, -infinity if it cannot be, and else the group's best -|q - r|^2, summed from differences.
 //
 // `leaders` has each query's best k + 1 maxima, and `query_terms` its -|q|^2 / 2. A block takes `per_block` groups of
-// one query, and `lanes` of its threads share a row. Few groups are in doubt near the origin, and then it is bound by
-// one pass over the maxima. Far from it, it reads all the data for each query, so neighbouring blocks share their rows.
+// one query, and `lanes` of its threads share a row. For data near the origin, few groups are in doubt, and the bound
+// is one pass over the maxima. Far from the origin, every query reads all the data, so neighbouring blocks take the
+// same rows, to share them in the cache.
 //
 //@ args queries: &[[T; WIDTH]], data: &[[T; WIDTH]], live: &[u8], leaders: &[f32], query_terms: &[f32]
 //@ args maxima: &mut [f32], count: u32, k: u32, per_block: u32, has_live: u32, lanes: u32, rows: u32, len: u32
@@ -19,7 +20,7 @@
 constexpr uint32_t MAX_PER_BLOCK = 1024;
 // Past this |q|^2, a score may have overflowed where the distance does not.
 constexpr float MAX_SQUARE = 1e30f;
-// Covers products that underflow.
+// This much is added to every margin, to cover products that underflow.
 constexpr float MIN_MARGIN = 1e-30f;
 
 // How far apart two scores of at least `score` must be for their order to be sure. A score is off by at most

@@ -1,6 +1,6 @@
-// Gives each row a scale, its largest magnitude over the largest Q, and rounds the row over that scale to Q. `lanes`
-// threads share a row, and hold it in registers. A longer row is taken in rounds, and read again from the cache.
-// Bound by memory.
+// Symmetric per-row (absmax) quantisation to i8 or e4m3: scale = max |x| / LARGEST, and quantized = round(x / scale).
+// `lanes` threads share a row, and hold it in registers. A longer row is taken in rounds, and read again from the
+// cache. Bound by memory.
 //
 // A row with a NaN or an infinity gets zeros, and a NaN for its scale. A row of zeros gets the least scale. With
 // `norm`, the row first goes through a layer norm (1) or an RMS norm (2).
@@ -22,7 +22,7 @@ constexpr int PACKETS = 4;
 
 enum Norm : uint32_t { NO_NORM, LAYER, RMS };
 
-// The bits of magnitudes order as they do, with the NaNs on top.
+// max(top, |value|), on the floats' bits. Those order as the magnitudes do, with NaN above infinity.
 __device__ inline uint32_t larger_magnitude(uint32_t top, float value) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+r"(top) : "f"(fabsf(value)));
@@ -101,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) KERNEL(const Args args)
       }
     });
   };
-  // Each kind gets loops of its own, with no branch between their loads.
+  // A constant argument gives each kind of norm its own loops, with no branch between their loads.
   if (args.norm == NO_NORM) quantize(NO_NORM);
   else if (args.norm == LAYER) quantize(LAYER);
   else quantize(RMS);

@@ -1,6 +1,6 @@
-// The first step of a radix sort's pass: how often each value of one 8-bit digit comes in each tile
-// of each row. The counts are [row, digit, tile], so their prefix sums along a row are where each
-// tile's keys go. A block takes one tile. Bound by memory.
+// The histogram step of an LSD radix sort's pass: how often each value of one 8-bit digit comes in each tile of each
+// row. The counts are [row, digit, tile], so their prefix sums along a row are where each tile's keys go. A block takes
+// one tile. Bound by memory.
 //
 //@ args source: &[any], destination: &mut [any], rows: usize, len: u32, tiles: u32, tile_len: u32, shift: u32, order: [usize; 4]
 //@ variant WIDTH = 1 2 4 8
@@ -24,7 +24,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) KERNEL(const Args args)
     for (int i = 0; i < ITEMS; i++) held[i] = first + i * THREADS < count ? __ldg(source + first + i * THREADS) : 0;
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) {
-      if (first + i * THREADS < count) atomicAdd(&counts[key_of(held[i], args.order, args.order[0]) >> args.shift & 255], 1);
+      if (first + i * THREADS < count)
+        atomicAdd(&counts[key_of(held[i], args.order, args.order[0]) >> args.shift & 255], 1);
     }
   }
   __syncthreads();

@@ -1,5 +1,6 @@
-// radix_scatter.cu with twice the threads, for pairs, whose short runs cost twice as much. Its tile
-// takes most of a multiprocessor's shared memory.
+// radix_scatter.cu with twice the threads, and so twice the tile, for key-value pairs. Those write two arrays, so the
+// partial cache lines that bound the scatter cost them twice as much. A block takes one tile, which fills most of a
+// multiprocessor's shared memory.
 //
 //@ args source: &[any], values: &[u32], ends: &[u32], destination: &mut [any], sorted_values: &mut [u32]
 //@ args rows: usize, len: u32, tiles: u32, shift: u32, order: [usize; 4]

@@ -1,10 +1,12 @@
 // Sorts short rows, or chosen groups of long ones, and writes the first `keep` of each with their
 // positions. Ties go by position, which makes the sort stable.
 //
-// A block holds `slots` rows, each padded to a power of two, and runs a bitonic network on them in
-// shared memory. With `group` above 1, a row's candidates are the runs of that many elements which
-// `groups` names, and `leaders` holds each run's first in this order. A block with one row drops the
-// candidates that come after the last leader, which is usually most of them. Bound by shared memory.
+// A block holds `slots` rows, each padded to a power of two, and runs a bitonic sort on them in shared memory. Bound by
+// shared memory.
+//
+// For top-k, `group` is above 1. A row's candidates are then the runs of `group` elements that `groups` names, and
+// `leaders` holds the best element of each run, in sorted order. A block with one row drops the candidates that sort
+// after the last leader, which is usually most of them.
 //
 //@ args source: &[any], groups: &[u32], leaders: &[any], destination: &mut [any], positions: &mut [u32], rows: usize, stride: usize
 //@ args len: u32, candidates: u32, group: u32, padded: u32, slots: u32, keep: u32, order: [usize; 4]
@@ -16,7 +18,9 @@
 struct alignas(2 * sizeof(Key)) Entry {
   uint32_t position;
   Key key;
-  __device__ bool operator<(const Entry& other) const { return key < other.key || (key == other.key && position < other.position); }
+  __device__ bool operator<(const Entry& other) const {
+    return key < other.key || (key == other.key && position < other.position);
+  }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
@@ -25,7 +29,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
   const Stored* source = static_cast<const Stored*>(args.source);
   const uint64_t first_row = uint64_t(blockIdx.x) * args.slots;
   const uint32_t row_bits = __ffs(args.padded) - 1, group_bits = __ffs(args.group) - 1;
-  const auto key_at = [&](const Stored* elements, uint64_t i) { return key_of(__ldg(elements + i), args.order, args.order[0]); };
+  const auto key_at = [&](const Stored* elements, uint64_t i) {
+    return key_of(__ldg(elements + i), args.order, args.order[0]);
+  };
   const Entry padding{~0u, ~Key(0)};
   const bool drops = args.group > 1 && args.slots == 1;
   const Key cutoff = drops ? key_at(static_cast<const Stored*>(args.leaders), (first_row + 1) * args.keep - 1) : 0;
@@ -39,9 +45,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
     uint32_t position = i & (padded - 1);
     const bool is_candidate = row < args.rows && position < args.candidates;
     if (is_candidate && args.group > 1) {
-      position = __ldg(args.groups + ((row * args.candidates + position) >> group_bits)) * args.group + (position & (args.group - 1));
+      position = __ldg(args.groups + ((row * args.candidates + position) >> group_bits)) * args.group +
+          (position & (args.group - 1));
     }
-    const Entry entry = is_candidate && position < args.len ? Entry{position, key_at(source, row * args.stride + position)} : padding;
+    const Entry entry =
+        is_candidate && position < args.len ? Entry{position, key_at(source, row * args.stride + position)} : padding;
     // The order in which they are kept does not matter, since no two are equal.
     if (!drops) entries[i] = entry;
     else if (entry.key <= cutoff) entries[atomicAdd(&kept, 1)] = entry;

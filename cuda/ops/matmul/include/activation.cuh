@@ -1,4 +1,4 @@
-// Activations for the sums of halves or bytes. Each is within 1e-5, but for the last.
+// The activations of the tensor-core products' epilogues. Each but QUICK_GELU is within 1e-5.
 #pragma once
 
 enum Activation : uint32_t { IDENTITY, RELU, SIGMOID, TANH, GELU, GELU_TANH, SILU, QUICK_GELU };
@@ -22,7 +22,8 @@ struct Swish {
   }
 };
 
-// The fit is within 3e-5, and the hardware's tanh is about as exact as a half.
+// GELU as x / 2 * (1 + tanh(p(x))), for a fitted odd polynomial p; this is not CLIP's x * sigmoid(1.702 x). The fit is
+// within 3e-5, and tanh.approx within 2^-11, about as exact as a half.
 __device__ inline float quick_gelu(float x) {
   const float t = fminf(x * x, 49), half = 0.5f * x;
   float curve = x * (0.797445687f + t * (3.70817423e-2f + t * -3.65402587e-4f));

@@ -1,18 +1,22 @@
-// What becomes of a product's sums, whichever main loop made them:
+// The epilogue that the tensor-core main loops share:
 //
 //   C = activation(sum * row scale * column scale + bias) + residual
 //
-// C, the bias and the residual have one `format`. The residual has C's strides, and both have rows of whole runs.
+// C, the bias and the residual have one `format`. The residual has C's strides, and the rows of both are whole runs of
+// columns, as strip.cuh defines them.
 //
-// With a gate, the last 32 of each 64 columns skip the activation and multiply the first 32. C then has half the
-// columns.
+// With a gate (SwiGLU, GeGLU), each 64 columns give 32 of C: activation(first 32) * last 32.
 //
-// An encoder defers its layer norms. Its rows are kept raw, as they are before the norm, beside their `moments`: sums
-// and sums of squares, in `planes` that each cover some columns. A product that READS such rows has the norm's scales
-// and shifts folded into its centred weights and its bias, so its row scale is 1 / deviation. A product that CLOSES
-// half a layer normalises its residual, and writes the moments of its result to `summary`. For both, `bias` holds pairs
-// of a column's bias and the residual's scale. With no planes, the rows are taken as they are. An RMS norm has no
-// mean to remove.
+// An encoder defers its layer norms, by folding them into its products. Its rows stay raw, as they are before the norm,
+// beside their moments: sums and sums of squares, in `planes` that each cover some columns. `norm` is then one of:
+//
+//   READS   A holds raw rows. The norm's scales and shifts are folded into the centred weights and the bias, so
+//           only a row scale of 1 / deviation remains.
+//   CLOSES  The product ends a sublayer (o_proj or down_proj), and the residual holds raw rows. It writes
+//           C = sum + bias + scale * (residual - mean) / deviation, and C's moments to `summary`.
+//
+// For both, `bias` holds pairs of a column's bias and the residual's scale. With no planes, rows are not normalised. An
+// RMS norm has no mean to remove.
 //
 //@ args bias: &[any], residual: &[any], row_terms: &[f32], column_scales: &[f32], summary: &mut [f32]
 //@ args format: u32, has_bias: u32, has_residual: u32, has_row_scales: u32, has_column_scales: u32, activation: u32
@@ -33,7 +37,7 @@ struct Terms {
   __device__ Terms from_lane(int lane) const { return {__shfl_sync(~0u, scale, lane), __shfl_sync(~0u, shift, lane)}; }
 };
 
-// What normalises a row, from its sum and its sum of squares.
+// The terms of (x - mean) / sqrt(variance + epsilon), from a row's sum and its sum of squares.
 __device__ inline Terms standardiser(float2 moments, uint32_t len, float epsilon, bool is_rms) {
   const float share = __fdividef(1, len), mean = is_rms ? 0 : moments.x * share;
   const float scale = rsqrtf(fmaxf(fmaf(-mean, mean, moments.y * share), 0) + epsilon);
@@ -56,7 +60,7 @@ __device__ __forceinline__ void with_format(uint32_t format, Body body) {
   else body(static_cast<float*>(nullptr));
 }
 
-// A load's latency shows only where its value is first used, so these two are apart.
+// Loading and converting are separate, because a thread stalls only where it first uses a loaded value.
 __device__ inline uint32_t load_bits(const void* from, uint64_t at, uint32_t format) {
   return format == F32 ? static_cast<const uint32_t*>(from)[at] : static_cast<const uint16_t*>(from)[at];
 }
@@ -65,7 +69,7 @@ __device__ inline float from_bits(uint32_t bits, uint32_t format) {
   return format == F16 ? unpack_halves<__half>(bits).x : __uint_as_float(format == BF16 ? bits << 16 : bits);
 }
 
-// The terms of COUNT rows that lie 32 apart. The arguments' type is a parameter, since an encoder's kernels differ.
+// The terms of COUNT rows that lie 32 apart. It is a template because linear_few.cu's `Args` lacks these fields.
 template <int COUNT, class Product>
 __device__ void find_row_terms(const Product& args, uint32_t first_row, Terms* terms) {
   const auto row = [&](int i) { return min(first_row + 32 * i, args.m - 1); };
@@ -88,6 +92,7 @@ __device__ void find_row_terms(const Product& args, uint32_t first_row, Terms* t
   }
 }
 
+// A column's scale and bias as raw bits, so that they can be loaded long before `terms` converts them.
 struct FetchedColumn {
   uint32_t scale = 0x3f800000, bias = 0;
 

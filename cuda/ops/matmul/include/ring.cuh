@@ -1,5 +1,6 @@
-// The software pipeline of the kernels that have no TMA: a ring of STAGES slices of k in shared memory, each SLICE
-// bytes deep. A tile is ROWS x COLUMNS, and each warp takes 64 columns of STRIPS strips of 16 rows.
+// The multistage software pipeline of the kernels that have no TMA: a ring of STAGES slices of k in shared memory, each
+// SLICE bytes deep, filled by cp.async or on Turing through registers. A block's tile is ROWS x COLUMNS, and each warp
+// takes 64 columns of STRIPS strips of 16 rows.
 //
 // A is [batch, m, k] and B is [batch, n, k]. With AT or BT, that operand is stored [batch, k, m] or [batch, k, n].
 // Stored rows are whole chunks of GRAIN bytes, and start on one.
@@ -15,8 +16,9 @@ static_assert(STAGES * STAGE_BYTES == SHARED_BYTES);
 __device__ inline int warp_row() { return threadIdx.x / 32 / WARPS_ACROSS * STRIPS * 16; }
 __device__ inline int warp_column() { return threadIdx.x / 32 % WARPS_ACROSS * 64; }
 
-// One operand's way into the ring. A line of shared memory holds a stored row's share of a slice. With RUN, the lines
-// of each 32 rows are permuted, so that a thread which reads every eighth line ends up with RUN neighbouring results.
+// Copies one operand's slices into the ring. A line of shared memory holds a stored row's share of a slice. With RUN,
+// the lines of each 32 rows are permuted, so that a thread which reads every eighth line ends up with RUN neighbouring
+// results.
 template <int TILE, bool TRANSPOSED, int RUN = 0>
 struct Operand {
   static constexpr int LINE_BYTES = TRANSPOSED ? TILE * sizeof(T) : SLICE, ACROSS = LINE_BYTES / GRAIN;
@@ -57,7 +59,7 @@ struct Operand {
 #pragma unroll
     for (int i = part; i < COPIES; i += PARTS) {
       const int line = row_in(i * LINE_STEP);
-      // The compiler would make several instructions of this one.
+      // The compiler would spend several instructions on from += stride * line.
       const char* from = next;
       if (line > 0) asm volatile("mad.wide.u32 %0, %1, %2, %0;" : "+l"(from) : "r"(stride), "r"(line));
       copies[i].begin(target(slice, i), from, line < lines_left);
@@ -97,7 +99,7 @@ struct Ring {
 
   __device__ void commit() { a.end(vacant), b.end(vacant + ROWS * SLICE), commit_copies(); }
 
-  // Sends for all of a tile's first slices but the one that `fill` brings next.
+  // The pipeline's prologue: it starts the copies of a tile's first STAGES - 1 slices.
   __device__ void start(const Args& args, Tile tile) {
     const uint64_t batch = tile.batch(args);
     a.start(args.a + batch * args.a_strides[0], args.a_strides[1], tile.row, args.m, tile.first_k(args),
@@ -115,13 +117,13 @@ struct Ring {
 
   __device__ void await_slice() { wait_for_copies<STAGES - 2>(), __syncthreads(); }
 
-  // Every share has been begun, and the current slice has been read.
+  // Moves to the next slice. Call it once `fill` has begun every share, and the current slice has been read.
   __device__ void advance() {
     commit(), await_slice();
     vacant = current;
     current = current == base + (STAGES - 1) * STAGE_BYTES ? base : current + STAGE_BYTES;
   }
 
-  // Zeros for the slices past k may still be on their way.
+  // Waits for every copy before the ring is reused, since zeros for the slices past k may still be on their way.
   __device__ void drain() { commit_copies(), wait_for_copies<0>(), __syncthreads(); }
 };

@@ -1,7 +1,8 @@
-// The epilogues of a strip: a warp's 16 x 64 sums, as the tensor cores leave them.
+// The epilogues of a strip: a warp's 16 x 64 sums, in the tensor cores' accumulator layout.
 //
-// A thread has 16 columns of two rows that lie eight apart. Sum 4j + 2 * lower + e is of its column 2j + e. Those come
-// in runs of RUN neighbours, and the four threads that share a row take runs in turn.
+// A thread has 16 columns of two rows that lie eight apart. Its sum 4j + 2 * lower + e is of its own column 2j + e, in
+// the upper or the lower row. Its columns come in runs of RUN neighbours, and the four threads that share a row take
+// runs in turn.
 #pragma once
 
 #include "../../../include/quads.cuh"
@@ -45,15 +46,15 @@ struct FetchedColumns {
   }
 };
 
-// Takes one of several strips, times its rows' scales. A loop over strips keeps the code short, and so the JIT quick,
-// but registers cannot be indexed.
+// Copies out strip `wanted`, times its rows' scales. A rolled loop over strips keeps the code short, and so the JIT
+// quick, but registers cannot be indexed, so this branches to the strip.
 template <int INDEX = 0, class Sum, int COUNT>
 __device__ __forceinline__ void take_strip(const Sum (&sums)[COUNT], int wanted, float upper, float lower,
                                            Strip& strip) {
   if constexpr (32 * INDEX + 32 < COUNT) {
     if (wanted != INDEX) return take_strip<INDEX + 1>(sums, wanted, upper, lower, strip);
   }
-  // Branches with the same instructions would be merged into one that indexes the sums in local memory.
+  // The comment in the PTX makes each branch differ. Equal ones would be merged, and index the sums in local memory.
 #pragma unroll
   for (int i = 0; i < 32; i++) {
     asm volatile("mul.f32 %0, %1, %2; // %3"
@@ -61,7 +62,7 @@ __device__ __forceinline__ void take_strip(const Sum (&sums)[COUNT], int wanted,
   }
 }
 
-// From runs of two to runs of eight.
+// Exchanges sums within a quad, to turn runs of two columns into runs of eight.
 __device__ inline void lengthen_runs(float* sums) {
 #pragma unroll
   for (int distance = 1; distance < 4; distance *= 2) {
@@ -86,7 +87,7 @@ template <int RUN, class Element, class Add>
 __device__ __forceinline__ void read_residual(const Args& args, Tile at, Add add) {
   constexpr bool IS_WIDE = std::is_same_v<Element, float>;
   using Run = Packet<uint32_t, IS_WIDE ? RUN : RUN / 2>;
-  // Past an edge it reads the edge, so that no branch holds the loads apart.
+  // Indices are clamped and not tested, so that no branch keeps the loads from being in flight together.
   FOR_EACH_SUM(lower, first, RUN) {
     const auto* row =
         static_cast<const Run*>(args.residual) + place_in_c(args, at, min(at.row + strip_row(lower), args.m - 1)) / RUN;
@@ -104,7 +105,7 @@ __device__ __forceinline__ void read_residual(const Args& args, Tile at, Add add
 // What `take_strip` must multiply a row by.
 __device__ inline float sum_scale(const Args& args, Terms row) { return args.norm == CLOSES ? 1 : row.scale; }
 
-// Turns what `take_strip` gave into results. Those of a gate are the first half.
+// Applies the epilogue to what `take_strip` gave. A gate leaves its results in the first 16 sums.
 template <int RUN, bool CAN_GATE, class Columns>
 __device__ __forceinline__ void finish(const Args& args, Tile at, Strip& sums, const Terms (&rows)[2],
                                        Columns& columns) {
@@ -129,7 +130,7 @@ __device__ __forceinline__ void finish(const Args& args, Tile at, Strip& sums, c
     sum = closed(sum, rows[lower], columns[i], residual);
     moments[lower][0] += sum, moments[lower][1] = fmaf(sum, sum, moments[lower][1]);
   });
-  // Each of a row's four threads ends with one of the four totals.
+  // A quad has four totals, two moments of two rows, and each of its threads ends with one.
   for (int i = 0; i < 2; i++) exchange(moments[0][i], moments[1][i], 2), moments[0][i] += moments[1][i];
   exchange(moments[0][0], moments[0][1], 1);
   const uint32_t row = at.row + strip_row(threadIdx.x / 2 % 2), plane = at.column / 64;

@@ -1,14 +1,14 @@
 // The main loop of A B^T on Hopper's tensor cores: [batch, m, k] by [batch, n, k]. With AT or BT, that operand is
 // stored [batch, k, m] or [batch, k, n].
 //
-// A block stays on its multiprocessor and walks over tiles of ROWS x COLUMNS. One thread keeps a ring of stages full by
-// TMA, and each warpgroup multiplies 64 rows. The blocks of a cluster take tiles one above another, and each loads its
-// share of B for all of them. TMA pads the edges.
+// The kernel is persistent and warp-specialised: a block walks over tiles of ROWS x COLUMNS. One producer thread keeps
+// a ring of stages full by TMA, and each consumer warpgroup multiplies 64 rows by wgmma. The blocks of a cluster take
+// tiles one above another, and each multicasts its share of B to all of them. TMA pads the edges with zeros.
 //
-// A block of 64 rows is for small products, which are bound by latency. It takes half a multiprocessor, so it can start
-// beside the kernel before it, and meanwhile brings its B as far as L2.
+// A block of 64 rows is for small products, which are bound by latency. It takes half a multiprocessor, so programmatic
+// dependent launch can start it beside the previous kernel. While it waits, it prefetches its B to L2.
 //
-// With B_PASSES_THROUGH, a B that is read only once is the first to leave L2.
+// With B_PASSES_THROUGH, a B that is read only once is loaded with L2's evict_first hint.
 #pragma once
 
 #include "../../../include/hopper.cuh"
@@ -23,8 +23,8 @@ constexpr int RING_BYTES = CONSUMERS * (96 << 10);
 constexpr int STAGES = RING_BYTES / STAGE_BYTES;
 // The ring, the outgoing slabs and the barriers.
 static_assert(RING_BYTES + 2 * CONSUMERS * SLAB_BYTES + 16 * STAGES <= SHARED_BYTES);
-// Sums of e4m3 keep only about 14 bits, so each run of this many steps is promoted to f32. The widest tile has no
-// registers for that, and the planner gives it no longer a k.
+// The tensor cores keep only about 14 bits of a sum of e4m3, so after this many steps it is promoted: added to a total
+// in f32. The widest tile has no registers for the totals, so the planner limits its k to one such run.
 constexpr uint32_t RUN_STEPS = 8;
 constexpr bool PROMOTES = std::is_same_v<T, e4m3> && COLUMNS < 256;
 
@@ -99,7 +99,8 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
   for_each_tile(args, [&](Tile at, uint32_t steps) {
     at.row += consumer * SLAB;
     if (at.row >= args.m) {
-      // Only the threads that hold up the ring may wait on it: others could miss a whole turn.
+      // This warpgroup has no rows, and only releases the stages. Only the releasing threads wait: the producer does
+      // not wait for the others, so they could miss a phase.
       for (; steps > 0; steps--, ring.advance()) {
         if (thread < CLUSTER) barrier_wait(shared.full(ring.stage), ring.parity);
         release(ring.stage);
@@ -121,7 +122,7 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
           wgmma<T, AT, BT>(sums, a, describe_operand<BT>(shared.b(ring.stage, 0), i), step > 0 || i > 0);
         }
         wgmma_commit();
-        // This step runs on while the one before it gives back its stage.
+        // The previous step's wgmma has finished after this wait, so its stage is released while this step's runs.
         wgmma_wait<1>();
         if (step > 0) release(previous);
         previous = ring.stage;
@@ -138,7 +139,7 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
   });
 }
 
-// The whole of a kernel, whose warpgroups call consume(shared, consumer).
+// A kernel's body: it sets up the barriers and assigns the roles. Consumers call consume(shared, consumer).
 template <class Consume>
 __device__ void run_block(const Args& args, Consume consume) {
   // The swizzle repeats every 1024 bytes of address.

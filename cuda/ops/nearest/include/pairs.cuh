@@ -7,7 +7,7 @@
 // Loads of the row that a thread has in flight.
 constexpr int UNROLL = 4;
 
-// These kernels start before the one ahead of them ends, so they cannot load through the read-only cache.
+// With programmatic dependent launch, an earlier kernel may still be writing, so this avoids `load_packet`'s `__ldg`.
 __device__ inline Packet<T, WIDTH> read_packet(const T* from) {
   using Bits = std::conditional_t<WIDTH == 1, T, uint4>;
   Packet<T, WIDTH> packet;

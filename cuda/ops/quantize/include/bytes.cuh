@@ -1,4 +1,4 @@
-// The two 8-bit types, from float. The steps for e4m3 are those of src/runtime/float8.rs.
+// Rounds floats to Q, which is i8 or e4m3 (FP8). The software path for e4m3 follows src/runtime/float8.rs.
 #pragma once
 
 #include "../../../include/numbers.cuh"
@@ -13,7 +13,7 @@ __device__ inline uint32_t encode(float x) {
   return (bits < 0x3c800000 ? subnormal : min(normal, 0x7e)) | (__float_as_uint(x) >> 24 & 0x80);
 }
 
-// Four neighbours, as they lie in memory.
+// Encodes four values into a word, with `a` in the lowest byte.
 __device__ inline uint32_t encode(float a, float b, float c, float d) {
 #if __CUDA_ARCH__ >= 900
   if (!IS_INTEGER) {

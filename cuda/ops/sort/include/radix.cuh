@@ -1,4 +1,4 @@
-// One tile of a radix sort's scatter.
+// The stable scatter of one tile, in a pass of a least-significant-digit (LSD) radix sort.
 //
 // Each warp takes a run of the tile, 32 keys at a time, and ranks a key among its equals by ballots.
 // The tile is put in order in shared memory, and each digit's run is then written out. Bound by the
@@ -11,7 +11,7 @@ constexpr bool PAIRS = PAYLOAD > 0, HAS_VALUES = PAYLOAD == 2;
 constexpr int WARPS = THREADS / 32, DIGITS = 256;
 constexpr uint32_t TILE = THREADS * ITEMS;
 
-// The planner's `shared_bytes`.
+// Keep `shared_bytes` in src/ops/sort/radix.rs in step with this layout.
 struct Shared {
   Key keys[TILE];
   uint32_t values[PAIRS ? TILE : 2];
@@ -26,16 +26,19 @@ struct Shared {
 // The lanes whose digit agrees with this one's in one bit.
 __device__ uint32_t agreeing(uint32_t digit, int bit) {
   uint32_t lanes;
-  asm volatile("{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0; }"
-               : "=r"(lanes) : "r"(digit), "r"(1 << bit));
+  asm volatile(
+"{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0; }"
+      : "=r"(lanes) : "r"(digit), "r"(1 << bit));
   return lanes;
 }
 
-// The lanes that have the same digit. The compiler would not join the masks three at a time.
+// The lanes that have the same digit, as match.any would give. lop3 ANDs three masks at once, which the compiler would
+// not do by itself.
 __device__ uint32_t peers_of(uint32_t digit) {
   uint32_t peers = ~0u;
 #pragma unroll
-  for (int bit = 0; bit < 8; bit += 2) asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(peers) : "r"(agreeing(digit, bit)), "r"(agreeing(digit, bit + 1)));
+  for (int bit = 0; bit < 8; bit += 2)
+    asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(peers) : "r"(agreeing(digit, bit)), "r"(agreeing(digit, bit + 1)));
   return peers;
 }
 
@@ -71,17 +74,23 @@ __device__ bool place_digits(Shared& shared, uint32_t start_in_row) {
   return is_skewed;
 }
 
-// A WHOLE tile is held in registers. A row's last is read twice instead, which keeps its code short.
+// A WHOLE tile is held in registers. A row's last, partial tile is read twice instead, which keeps its code short.
 template <bool WHOLE>
 __device__ void scatter(const Args& args, Shared& shared, uint64_t row, uint32_t tile, uint32_t count) {
   constexpr int UNROLL = WHOLE ? ITEMS : 4;
   const uint32_t warp = threadIdx.x / 32, lane = threadIdx.x % 32, first = warp * 32 * ITEMS + lane;
   const uint64_t start = row * args.len + tile * TILE + first;
   const auto is_present = [&](int i) { return WHOLE || first + 32 * i < count; };
-  const auto load_key = [&](int i) -> Key { return is_present(i) ? __ldg(static_cast<const Stored*>(args.source) + start + 32 * i) : 0; };
-  // Not `__ldg`, which the compiler would move past the barriers, to where each value is needed.
-  const auto load_value = [&](int i) { return HAS_VALUES && is_present(i) ? args.values[start + 32 * i] : tile * TILE + first + 32 * i; };
-  const auto digit_of = [&](Key bits, uint32_t shift) { return uint32_t(key_of(bits, args.order, FLOAT) >> shift) & 255; };
+  const auto load_key = [&](int i) -> Key {
+    return is_present(i) ? __ldg(static_cast<const Stored*>(args.source) + start + 32 * i) : 0;
+  };
+  // This avoids `__ldg`, which the compiler would move past the barriers, to where each value is needed.
+  const auto load_value = [&](int i) {
+    return HAS_VALUES && is_present(i) ? args.values[start + 32 * i] : tile * TILE + first + 32 * i;
+  };
+  const auto digit_of = [&](Key bits, uint32_t shift) {
+    return uint32_t(key_of(bits, args.order, FLOAT) >> shift) & 255;
+  };
 
   Key keys[ITEMS];
   uint32_t values[ITEMS];
@@ -98,12 +107,14 @@ __device__ void scatter(const Args& args, Shared& shared, uint64_t row, uint32_t
   __syncwarp();
   // The missing keys of a partial tile take the last digit, and so the last places.
 #pragma unroll UNROLL
-  for (int i = 0; i < ITEMS; i++) atomicAdd(&counts[is_present(i) ? digit_of(WHOLE ? keys[i] : load_key(i), args.shift) : 255], 1);
+  for (int i = 0; i < ITEMS; i++)
+    atomicAdd(&counts[is_present(i) ? digit_of(WHOLE ? keys[i] : load_key(i), args.shift) : 255], 1);
   __syncthreads();
   const bool is_skewed = place_digits(shared, start_in_row);
   __syncthreads();
 
-  // Through a shuffle, or the compiler would keep every digit from above, and run out of registers.
+  // The shuffle hides that the shift is unchanged. The compiler would otherwise keep every digit from above, and run
+  // out of registers.
   const uint32_t shift = __shfl_sync(~0u, args.shift, lane ^ 1);
 #pragma unroll UNROLL
   for (int i = 0; i < ITEMS; i++) {
@@ -120,7 +131,7 @@ __device__ void scatter(const Args& args, Shared& shared, uint64_t row, uint32_t
 
   Stored* destination = static_cast<Stored*>(args.destination) + row * args.len;
   uint32_t* sorted_values = args.sorted_values + row * args.len;
-  // Else the compiler adds the row's start again for every key.
+  // Without the empty asm, the compiler adds the row's start again for every key.
   asm("" : "+l"(destination), "+l"(sorted_values));
   __builtin_assume(__isGlobal(destination));
   __builtin_assume(__isGlobal(sorted_values));
@@ -129,7 +140,8 @@ __device__ void scatter(const Args& args, Shared& shared, uint64_t row, uint32_t
     if (PAIRS) sorted_values[offset + place] = shared.values[place];
   };
   if (WHOLE && ITEMS > 16 && !is_skewed) {
-    // A warp to each run, lined up with the destination, so that no cache line is written in more parts than it must be.
+    // A warp takes each digit's run, aligned to the destination, so that no cache line is written in more parts than it
+    // must be.
 #pragma unroll 4
     for (uint32_t digit = warp; digit < DIGITS; digit += WARPS) {
       const uint32_t offset = shared.offsets[digit];
@@ -148,7 +160,8 @@ __device__ void scatter(const Args& args, Shared& shared, uint64_t row, uint32_t
 
 __device__ void scatter_tile(const Args& args) {
   extern __shared__ Shared shared[];
-  const uint32_t row = blockIdx.x / args.tiles, tile = blockIdx.x % args.tiles, count = min(TILE, args.len - tile * TILE);
+  const uint32_t row = blockIdx.x / args.tiles, tile = blockIdx.x % args.tiles,
+                 count = min(TILE, args.len - tile * TILE);
   if (count == TILE) scatter<true>(args, *shared, row, tile, count);
   else scatter<false>(args, *shared, row, tile, count);
 }
