@@ -1,4 +1,6 @@
-// The twin of copy_chunks.cu.
+// Copies chunks of bytes, at any alignment. A block takes a chunk. Bound by memory.
+//
+// The twin of cuda/codec/copy_chunks.cu, which has the details.
 
 #include "lib/store.wgsl"
 #include "lib/words.wgsl"

@@ -1,4 +1,7 @@
-// The twin of find_matches.cu, with the same result.
+// The LZ77 match search of one tile, by a hash table. A block of 32 threads takes a tile. Bound by the latency of its
+// loads.
+//
+// The twin of cuda/codec/find_matches.cu, which has the details. It gives the same result.
 
 #include "lib/matches.wgsl"
 #include "lib/words.wgsl"

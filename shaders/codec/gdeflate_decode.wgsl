@@ -1,4 +1,7 @@
-// The twin of gdeflate_decode.cu.
+// Decodes GDeflate tiles. A block takes a tile, with a thread for each of its 32 bit streams. Bound by integer
+// instructions.
+//
+// The twin of cuda/codec/gdeflate_decode.cu, which has the details.
 
 #include "lib/deflate.wgsl"
 #include "lib/expand.wgsl"
@@ -6,7 +9,8 @@
 
 fn literal(value: u32) -> u32 { return value; }
 
-// A literal; or a match's start, which is never 0, over its distance less 1. Both are within a tile.
+// An entry is a literal byte, or start << 16 | distance - 1 for a match. A match never starts at 0, so the two kinds
+// cannot be confused, and a tile's size keeps both fields in 16 bits.
 var<workgroup> sequences: array<u32, 32>;
 
 fn publish_sequence(own: Sequence, match_start: u32) {
@@ -55,8 +59,9 @@ fn header(count: u32) -> u32 {
     return field;
 }
 
-// Two codes: of literals and lengths, and of distances, whose place the header's code takes first. Each has 16 levels.
-// A level is its limit, then its place in `sorted` as the low half. `lengths` has eight to a word, and `sorted` three.
+// Code 0 is of literals and lengths. Code 1 is of distances, and while a header is read, of code lengths. Each has 16
+// `levels`, one for each length of codeword: limit << 16 | place in `sorted`. `lengths` packs eight entries in a word,
+// and `sorted` three.
 var<workgroup> lengths: array<atomic<u32>, (SYMBOLS + 32u) / 8u>;
 var<workgroup> sorted: array<atomic<u32>, SYMBOLS / 3u + 1u>;
 var<workgroup> levels: array<u32, 32>;
@@ -72,7 +77,8 @@ fn place_symbol(place: u32, symbol: u32, len: u32) -> u32 {
     return place + 1u;
 }
 
-// The code's symbols stand in `lengths` from `first` on.
+// Builds a canonical Huffman code from the entries of `lengths` from `first` on. It fails if they claim more codewords
+// than there are.
 fn build(code: u32, first: u32, symbols: u32) -> bool {
     atomicStore(&counts[lane % 16u], 0u);
     workgroupBarrier();
@@ -133,7 +139,8 @@ fn read_lengths() -> u32 {
         let found = find(1u);
         let symbol = found.x;
         let extra = select(select(symbol - 14u, 7u, symbol == 18u), 0u, symbol < 16u);
-        let repeats = select(select(3u, 11u, symbol == 18u), 1u, symbol < 16u) + ((front >> found.y) & ((1u << extra) - 1u));
+        let repeats =
+            select(select(3u, 11u, symbol == 18u), 1u, symbol < 16u) + ((front >> found.y) & ((1u << extra) - 1u));
         let sum = done + sums(repeats);
         let start = sum.x - repeats;
         if lanes_where(start < total && (found.y == 16u || (symbol == 16u && start == 0u))) != 0u { return BAD_CODE; }
@@ -141,7 +148,8 @@ fn read_lengths() -> u32 {
         refill();
 
         let givers = lanes_where(symbol != 16u) & (ALL >> (31u - lane));
-        let len = select(previous, from_lane(select(0u, symbol, symbol < 16u), firstLeadingBit(givers | 1u)), givers != 0u);
+        let len =
+            select(previous, from_lane(select(0u, symbol, symbol < 16u), firstLeadingBit(givers | 1u)), givers != 0u);
         for (var i = start; len != 0u && i < min(sum.x, total); i++) {
             set_length(select(i - first_part + FIRST_DISTANCE, i, i < first_part), len);
         }
@@ -169,7 +177,8 @@ fn read_symbols() -> u32 {
         let code = select(select(0u, symbol, wants_distance), symbol - FIRST_LENGTH, is_length && symbol < LONG_LENGTH);
         let extra = select(extra_bits(group, code), 16u, is_length && symbol >= LONG_LENGTH);
         let value = base(group, code) + (take(select(0u, found.y + extra, reads)) >> found.y);
-        let own = Sequence(u32(reads && !wants_distance && symbol < END_OF_BLOCK), symbol, select(0u, 3u + value, is_length), 0u);
+        let own = Sequence(u32(reads && !wants_distance && symbol < END_OF_BLOCK), symbol,
+            select(0u, 3u + value, is_length), 0u);
         waiting.distance = 1u + value;
         refill();
         let outcome = expand(waiting, 0u, ALL);
@@ -186,8 +195,10 @@ fn read_symbols() -> u32 {
 fn read_block(kind: u32) -> u32 {
     if kind == STORED { return copy_stored(); }
     if kind > DYNAMIC { return BAD_BLOCK; }
-    // The fixed lengths change only between words.
-    for (var i = lane; i < (SYMBOLS + 32u) / 8u; i += 32u) { atomicStore(&lengths[i], select(0u, fixed_length(8u * i) * 0x11111111u, kind == FIXED)); }
+    // The fixed code's lengths change only at multiples of eight symbols, so each word repeats one length.
+    for (var i = lane; i < (SYMBOLS + 32u) / 8u; i += 32u) {
+        atomicStore(&lengths[i], select(0u, fixed_length(8u * i) * 0x11111111u, kind == FIXED));
+    }
     workgroupBarrier();
     if kind == DYNAMIC {
         let fault = read_lengths();

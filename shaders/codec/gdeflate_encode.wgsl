@@ -1,4 +1,7 @@
-// The twin of gdeflate_encode.cu, with the same result.
+// Writes a tile's matches as GDeflate. A block takes a tile, with a thread for each of its 32 bit streams. Bound by
+// latency.
+//
+// The twin of cuda/codec/gdeflate_encode.cu, which has the details. It gives the same result.
 
 #include "lib/huffman.wgsl"
 #include "lib/matches.wgsl"
@@ -36,7 +39,8 @@ fn scaled(group: u32, first_symbol: u32, value: u32) -> Item {
 }
 
 fn write_item(item: Item, exists: bool) {
-    put_if(exists, codewords[item.symbol] | (item.extra << lengths[item.symbol]), lengths[item.symbol] + item.extra_bits);
+    put_if(exists, codewords[item.symbol] | (item.extra << lengths[item.symbol]),
+        lengths[item.symbol] + item.extra_bits);
 }
 
 // Writes the items, or else counts them. Gives this lane's extra bits.
@@ -81,24 +85,31 @@ fn play_rounds(writes: bool) -> u32 {
 fn sent_length(i: u32) -> u32 { return lengths[select(i + FIRST_DISTANCE - LONG_LENGTH - 1u, i, i <= LONG_LENGTH)]; }
 
 fn plan() -> u32 {
-    for (var i = lane; i < SYMBOLS + 32u; i += 32u) { atomicStore(&weights[i], u32(i == 0u || (i >= FIRST_DISTANCE && lane < 2u))); }
+    for (var i = lane; i < SYMBOLS + 32u; i += 32u) {
+        atomicStore(&weights[i], u32(i == 0u || (i >= FIRST_DISTANCE && lane < 2u)));
+    }
     var bits = vec2(play_rounds(false));
     choose_lengths(0u, FIRST_DISTANCE, 15u);
     choose_lengths(FIRST_DISTANCE, 32u, 15u);
     for (var i = lane; i < SENT; i += 32u) { atomicAdd(&weights[SYMBOLS + sent_length(i)], 1u); }
     choose_lengths(SYMBOLS, 32u, 7u);
 
-    for (var i = lane; i < SYMBOLS + 32u; i += 32u) { bits += weight_of(i) * vec2(lengths[i], select(0u, fixed_length(i), i < SYMBOLS)); }
+    for (var i = lane; i < SYMBOLS + 32u; i += 32u) {
+        bits += weight_of(i) * vec2(lengths[i], select(0u, fixed_length(i), i < SYMBOLS));
+    }
     let with_own = sums(bits.x).y + 14u + 3u * LENGTH_SYMBOLS;
     let with_fixed = sums(bits.y).y;
-    return select(select(FIXED, DYNAMIC, with_own < with_fixed), STORED, min(with_own, with_fixed) >= 8u * tile.len + 16u);
+    return select(select(FIXED, DYNAMIC, with_own < with_fixed), STORED,
+        min(with_own, with_fixed) >= 8u * tile.len + 16u);
 }
 
 fn write_stored() {
     for (var start = 0u; start < tile.len; start += TILE_BYTES / 2u) {
         let end = min(start + TILE_BYTES / 2u, tile.len);
         put_if(lane == 0u, u32(end == tile.len) | (STORED << 1u) | ((end - start) << 3u), 19u);
-        for (var first = start; first < end; first += 32u) { put_if(first + lane < end, input_load(tile.bytes + min(first + lane, end - 1u)), 8u); }
+        for (var first = start; first < end; first += 32u) {
+            put_if(first + lane < end, input_load(tile.bytes + min(first + lane, end - 1u)), 8u);
+        }
     }
 }
 
@@ -108,7 +119,9 @@ fn write_coded(kind: u32) {
         put_if(lane == 0u, (LONG_LENGTH + 1u - FIRST_LENGTH) | (31u << 5u) | ((LENGTH_SYMBOLS - 4u) << 10u), 14u);
         put_if(lane < LENGTH_SYMBOLS, lengths[SYMBOLS + length_symbol_at(min(lane, LENGTH_SYMBOLS - 1u))], 3u);
         assign_codewords(SYMBOLS, LENGTH_SYMBOLS);
-        for (var first = 0u; first < SENT; first += 32u) { write_item(Item(SYMBOLS + sent_length(min(first + lane, SENT - 1u)), 0u, 0u), first + lane < SENT); }
+        for (var first = 0u; first < SENT; first += 32u) {
+            write_item(Item(SYMBOLS + sent_length(min(first + lane, SENT - 1u)), 0u, 0u), first + lane < SENT);
+        }
     } else {
         for (var i = lane; i < SYMBOLS; i += 32u) { lengths[i] = fixed_length(i); }
     }

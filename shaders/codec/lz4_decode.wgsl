@@ -1,5 +1,9 @@
-// The twin of lz4_decode.cu. To stay within a loop budget, a launch may make only the bytes from
-// `first_byte` to `end_byte`. It then leaves in `results` the round at which the next goes on.
+// Decodes LZ4 blocks. A block of 32 threads takes one, and parses it speculatively at 32 bytes at once. Bound by
+// integer instructions.
+//
+// The twin of cuda/codec/lz4_decode.cu, which has the details. To stay within a software adapter's loop budget, a
+// launch may make only the bytes from `first_byte` to `end_byte`. It then leaves in `results` the round from which the
+// next launch resumes.
 
 #include "lib/expand.wgsl"
 
@@ -36,7 +40,8 @@ fn read_length(short: u32) -> u32 {
     return len;
 }
 
-// `link` is the lanes on the chain from this one so far, and the furthest of them.
+// One round of pointer jumping. `link` is the mask of the lanes on the chain from this one so far, and the furthest of
+// them.
 fn doubled(link: vec2<u32>) -> vec2<u32> {
     let further = from_lane(link.x, link.y);
     return vec2(link.x | further, firstLeadingBit(further));

@@ -1,4 +1,7 @@
-// The twin of lz4_encode.cu.
+// Writes a tile's matches as an LZ4 block. A block of 32 threads takes a tile, and writes a byte to a thread. Bound by
+// latency.
+//
+// The twin of cuda/codec/lz4_encode.cu, which has the details.
 
 #include "lib/append.wgsl"
 #include "lib/matches.wgsl"
@@ -32,7 +35,10 @@ fn main(at: Position, warp: Warp) {
         let source = select(before.start + before.len, 0u, index == 0u);
         let literals = own.start - source;
         let len = max(own.len, MIN_MATCH) - MIN_MATCH;
-        let size = select(0u, 1u + length_bytes(literals) + literals + select(0u, 2u + length_bytes(len), own.len != 0u), index <= match_count());
+        let size = select(
+            0u,
+            1u + length_bytes(literals) + literals + select(0u, 2u + length_bytes(len), own.len != 0u),
+            index <= match_count());
         let sum = written + sums(size);
         publish(sum.x, vec4(sum.x - size, source, literals, len | (own.distance << 16u)));
         for (; written < sum.y; written = min(written + 32u, sum.y)) {

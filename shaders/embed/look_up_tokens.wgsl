@@ -1,4 +1,7 @@
-// The twin of cuda/embed/look_up_tokens.cu.
+// BERT's embedding layer: y = LayerNorm(words[id] + positions[position] + types[type]). 32 threads take a token. Bound
+// by memory.
+//
+// The twin of cuda/embed/look_up_tokens.cu, which has the details.
 
 #include "../lib/lanes.wgsl"
 

@@ -1,4 +1,7 @@
-// The twin of cuda/fft/convolve_points.cu.
+// Direct convolution at any point, for a row's ends and for short rows. A thread makes one point. Bound by loads from
+// the cache.
+//
+// The twin of cuda/fft/convolve_points.cu, which has the details.
 
 #include "../lib/numbers.wgsl"
 

@@ -1,4 +1,7 @@
-// The twin of cuda/fft/convolve_tiles.cu.
+// Direct convolution (a FIR filter), where every tap meets a sample. A block makes TILE points, and a thread ITEMS
+// neighbours. Bound by memory for a few taps, and by arithmetic for many.
+//
+// The twin of cuda/fft/convolve_tiles.cu, which has the details.
 
 #include "../lib/numbers.wgsl"
 

@@ -1,4 +1,6 @@
-// The twin of cuda/fft/peak_scores.cu.
+// Each magnitude of a spectrum, or -1 where it cannot be a peak. A thread takes a coefficient. Bound by memory.
+//
+// The twin of cuda/fft/peak_scores.cu, which has the details.
 
 fn neighbour(index: u32, code: u32) -> vec2<u32> {
     var found = vec2(0u);

@@ -1,4 +1,7 @@
-// The twin of cuda/fft/sparse_estimate.cu.
+// The sparse FFT's estimation step, which confirms tones and corrects their amplitudes. A thread takes a slot. Bound by
+// latency.
+//
+// The twin of cuda/fft/sparse_estimate.cu, which has the details.
 
 #include "lib/hashing.wgsl"
 

@@ -1,4 +1,7 @@
-// The twin of cuda/fft/sparse_fold.cu.
+// The sparse FFT's hashing step, which permutes, windows and folds a signal. A thread makes one point. Bound by
+// scattered reads.
+//
+// The twin of cuda/fft/sparse_fold.cu, which has the details.
 
 #include "lib/hashing.wgsl"
 
@@ -26,7 +29,8 @@ fn main(at: Position) {
         let step = fold * args.bins + i % args.bins;
         let distance = f32(bitcast<i32>(step - FOLDS / 2u * args.bins)) / f32(args.bins);
         let weight = exp(-4.934802201 * distance * distance) * (1.253314137 / f32(args.bins));
-        sum += single(x_load(row / HASHINGS * args.stride + (start + scaled(step, hashing, STRIDE).y) % args.len)) * weight;
+        sum += single(x_load(row / HASHINGS * args.stride + (start + scaled(step, hashing, STRIDE).y) % args.len))
+            * weight;
     }
     folded_store(i, sum);
 }

@@ -1,4 +1,7 @@
-// The twin of cuda/fft/sparse_locate.cu.
+// The sparse FFT's location step, which finds a lone tone's frequency from its phases. A thread takes a slot. Bound by
+// latency.
+//
+// The twin of cuda/fft/sparse_locate.cu, which has the details.
 
 #include "lib/hashing.wgsl"
 
@@ -12,9 +15,10 @@ fn seen(slot: Slot, shift: u32) -> vec2<f32> {
 fn propose(slot: Slot, energy: f32) -> u32 {
     var place = high_product(slot.bin << countLeadingZeros(args.bins - 1u), args.len);
     for (var shift = 1u; shift < SHIFTS; shift++) {
-        let turn = times(times(seen(slot, shift), conj(seen(slot, 0u))), conj(phase(place, slot.hashing, DELAYS + shift)));
+        let turn =
+            times(times(seen(slot, shift), conj(seen(slot, 0u))), conj(phase(place, slot.hashing, DELAYS + shift)));
         let delay = f32(scaled(1u, slot.hashing, DELAYS + shift).y);
-        // WGSL leaves the angle of a point on the vertical axis open.
+        // WGSL does not bound the error of atan2(y, 0).
         let angle = atan2(turn.y, select(turn.x, 1e-3, turn.x == 0.0));
         place = (place + args.len + bitcast<u32>(i32(round(angle * 0.159154943 * f32(args.len) / delay)))) % args.len;
     }
@@ -27,7 +31,9 @@ fn propose(slot: Slot, energy: f32) -> u32 {
     let frequency = scaled(place, slot.hashing, INVERSE).y;
     for (var hashing = 0u; hashing < HASHINGS; hashing++) {
         let home = nearest(slot.signal, hashing, frequency).slot;
-        if select(owners_load(index_of(home)) == frequency + 1u, home.bin != slot.bin, hashing == slot.hashing) { return 0u; }
+        if select(owners_load(index_of(home)) == frequency + 1u, home.bin != slot.bin, hashing == slot.hashing) {
+            return 0u;
+        }
     }
     return frequency + 1u;
 }

@@ -1,4 +1,7 @@
-// The twin of cuda/fft/sparse_subtract.cu.
+// The sparse FFT's peeling step, which subtracts known tones from the residual. A thread takes a slot's tone in one
+// hashing. Bound by latency.
+//
+// The twin of cuda/fft/sparse_subtract.cu, which has the details.
 
 #include "lib/hashing.wgsl"
 

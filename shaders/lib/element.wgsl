@@ -15,7 +15,9 @@ alias Element = vec2<u32>;
 fn load_element(at: u32) -> Element { return vec2(source[2u * at], source[2u * at + 1u]); }
 #else
 alias Element = vec4<u32>;
-fn load_element(at: u32) -> Element { return vec4(source[4u * at], source[4u * at + 1u], source[4u * at + 2u], source[4u * at + 3u]); }
+fn load_element(at: u32) -> Element {
+    return vec4(source[4u * at], source[4u * at + 1u], source[4u * at + 2u], source[4u * at + 3u]);
+}
 #endif
 fn store_element(at: u32, value: Element) {
     for (var j = 0u; j < WIDTH / 4u; j++) { atomicStore(&destination[WIDTH / 4u * at + j], value[j]); }

@@ -24,15 +24,18 @@ fn rounded(x: f32) -> f32 { return x; }
 // x * 2^n, for a positive x and any n.
 fn scale(x: f32, n: i32) -> f32 {
     let exponent = i32(bitcast<u32>(x) >> 23u) + n;
-    return from_bits(select(select(bitcast<u32>(x) + (u32(n) << 23u), 0x7f800000u, exponent >= 255), 0u, exponent <= 0));
+    return from_bits(
+        select(select(bitcast<u32>(x) + (u32(n) << 23u), 0x7f800000u, exponent >= 255), 0u, exponent <= 0));
 }
 
 // e^r - 1, for |r| up to ln(2) / 2.
 fn small_expm1(r: f32) -> f32 {
-    return r + r * r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0 + r * (1.0 / 5040.0))))));
+    return r + r * r * (0.5 + r * (1.0 / 6.0
+        + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0 + r * (1.0 / 5040.0))))));
 }
 
-// n and e^r - 1, where x = n ln(2) + r. The first part of ln(2) is short, so its product is exact.
+// n and e^r - 1, where x = n ln(2) + r (Cody-Waite reduction). The first part of ln(2) is short, so its product is
+// exact.
 fn split_exp(x: f32) -> vec2<f32> {
     let n = round(x * 1.442695041);
     return vec2(n, small_expm1(rounded(x - n * 0.693359375) + n * 2.121944400e-4));
@@ -71,7 +74,7 @@ fn math_ln_1p(x: f32) -> f32 {
     // NVIDIA's compiler would also take (1 + x) - 1 for x.
     let sum = hidden(1.0 + x);
     if is_tiny(sum) || has_sign(sum) || is_nan(x) || x > 16777216.0 { return math_ln(sum); }
-    // What the sum lost, times the logarithm's slope.
+    // The correction is the rounding error of 1 + x, times the logarithm's slope.
     return math_ln(sum) + rounded(x - hidden(sum - 1.0)) / sum;
 }
 
@@ -139,8 +142,9 @@ fn math_erfc(x: f32) -> f32 {
     let t = 1.0 / (1.0 + 0.5 * a);
     let u = t - 0.5;
     // A least-squares fit of erfc(a) e^(a^2) / t, within 4e-9.
-    let fit = 0.510791354 + u * (0.687160695 + u * (0.558943521 + u * (0.145767385 + u * (-0.172044989 + u * (-0.103621273
-        + u * (0.0979965358 + u * (0.0533327862 + u * (-0.0758733938 + u * (-0.0123273435 + u * 0.0359158375)))))))));
+    let fit = 0.510791354 + u * (0.687160695 + u * (0.558943521 + u * (0.145767385 + u * (-0.172044989
+        + u * (-0.103621273 + u * (0.0979965358 + u * (0.0533327862 + u * (-0.0758733938 + u * (-0.0123273435
+        + u * 0.0359158375)))))))));
     let high = leading(a);
     let tail = t * fit * (1.0 + small_expm1(rounded(high - a) * (high + a))) * math_exp(-high * high);
     return select(select(tail, 2.0 - tail, has_sign(x)), x, is_nan(x));
@@ -150,14 +154,16 @@ fn math_erf(x: f32) -> f32 {
     if is_nan(x) { return x; }
     if abs(x) >= 1.0 { return with_sign(1.0 - math_erfc(abs(x)), has_sign(x)); }
     let t = x * x;
-    let series = 1.0 - t * (1.0 / 3.0 - t * (1.0 / 10.0 - t * (1.0 / 42.0 - t * (1.0 / 216.0 - t * (1.0 / 1320.0 - t * (1.0 / 9360.0
+    let series = 1.0 - t * (1.0 / 3.0 - t * (1.0 / 10.0
+        - t * (1.0 / 42.0 - t * (1.0 / 216.0 - t * (1.0 / 1320.0 - t * (1.0 / 9360.0
         - t * (1.0 / 75600.0 - t * (1.0 / 685440.0 - t * (1.0 / 6894720.0 - t * (1.0 / 76204800.0))))))))));
     return 1.128379167 * x * series;
 }
 
 // The 32 bits of 1 / (2 pi) that start `at` bits in, counting from 32 bits before the point.
 fn turn_bits(at: u32) -> u32 {
-    let words = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u, 0x7f9458eau, 0xf7aef158u);
+    let words = array(0u, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u, 0x7f9458eau,
+        0xf7aef158u);
     return (words[at / 32u] << (at % 32u)) | ((words[at / 32u + 1u] >> 1u) >> (31u - at % 32u));
 }
 
@@ -167,7 +173,7 @@ fn multiply_high(a: u32, b: u32) -> u32 {
     return (a >> 16u) * (b >> 16u) + (((a & 0xffffu) * (b >> 16u) + (middle & 0xffffu)) >> 16u) + (middle >> 16u);
 }
 
-// sin(|x| + quarters * pi / 2). The argument is reduced in integers, which is exact at any size.
+// sin(|x| + quarters * pi / 2). The argument is reduced in integers (Payne-Hanek), which is exact at any size.
 fn shifted_sine(x: f32, quarters: u32) -> f32 {
     if magnitude_bits(x) >= 0x7f800000u { return from_bits(0x7fc00000u); }
     var r = abs(x);

@@ -1,9 +1,13 @@
-// The twin of cuda/nn/attention_plain.cu. A thread's share of a row is held as matrices of 16 elements, and the steps
-// over them are written out: that keeps them in registers, and costs about one iteration a key where loops are bounded.
+// Attention with an online softmax, without tensor cores. A block takes one head of 64 queries, and a thread up to 64
+// elements of one query. Bound by reading keys and values from shared memory.
+//
+// The twin of cuda/nn/attention_plain.cu, which has the details. Here a thread's share of a row is held as 4 x 4
+// matrices, and the steps over them are unrolled by hand. That keeps them in registers, and spends only about one
+// iteration of a software adapter's loop budget on each key.
 
 const QUERIES = 64u;
 const TEAM = THREADS / QUERIES;
-// Wide heads take fewer at a time, to fit 16 KiB.
+// Wide heads stage fewer keys at a time, to fit 16 KiB.
 const KEYS = 16u / TEAM;
 const QUADS = SIZE / 4u;
 const REACH = 128;
@@ -33,7 +37,9 @@ fn load_quad(at: u32) -> vec4<f32> {
     return vec4(items[0], items[1], items[2], items[3]);
 }
 
-fn load_part(at: u32) -> Part { return Part(load_quad(at), load_quad(at + 4u), load_quad(at + 8u), load_quad(at + 12u)); }
+fn load_part(at: u32) -> Part {
+    return Part(load_quad(at), load_quad(at + 4u), load_quad(at + 8u), load_quad(at + 12u));
+}
 
 fn store_quad(at: u32, quad: vec4<f32>) { y_store_packet(at, array(quad.x, quad.y, quad.z, quad.w)); }
 
@@ -46,14 +52,18 @@ fn store_part(at: u32, part: Part) {
 
 // One quad of four keys, or of four values.
 fn four_keys(at: u32) -> Part { return Part(keys[at], keys[at + QUADS], keys[at + 2u * QUADS], keys[at + 3u * QUADS]); }
-fn four_values(at: u32) -> Part { return Part(values[at], values[at + QUADS], values[at + 2u * QUADS], values[at + 3u * QUADS]); }
+fn four_values(at: u32) -> Part {
+    return Part(values[at], values[at + QUADS], values[at + 2u * QUADS], values[at + 3u * QUADS]);
+}
 
 fn scored(query: Part, at: u32) -> vec4<f32> {
-    return query[0] * four_keys(at) + query[1] * four_keys(at + 1u) + query[2] * four_keys(at + 2u) + query[3] * four_keys(at + 3u);
+    return query[0] * four_keys(at) + query[1] * four_keys(at + 1u) + query[2] * four_keys(at + 2u)
+        + query[3] * four_keys(at + 3u);
 }
 
 fn weighed(weights: vec4<f32>, at: u32) -> Part {
-    return Part(four_values(at) * weights, four_values(at + 1u) * weights, four_values(at + 2u) * weights, four_values(at + 3u) * weights);
+    return Part(four_values(at) * weights, four_values(at + 1u) * weights, four_values(at + 2u) * weights,
+        four_values(at + 3u) * weights);
 }
 
 fn distance_bias(head: u32, distances: vec4<i32>) -> vec4<f32> {
@@ -111,7 +121,7 @@ fn main(at: Position) {
             let distances = vec4<i32>(four) - i32(own);
             scores *= args.scale;
             if args.has_bias != 0u { scores += distance_bias(head, distances); }
-            // Until a query meets a key that it sees, hidden keys have weights of one, which that key then fades away.
+            // A masked key has weight 1 until the query meets a visible key, whose `fade` of 0 then erases it.
             let is_seen = (four < vec4(len)) & (distances >= vec4(-args.before)) & (distances <= vec4(args.after));
             scores = select(vec4(LOWEST), scores, is_seen);
             let top = max(highest, max(max(scores.x, scores.y), max(scores.z, scores.w)));

@@ -1,4 +1,7 @@
-// The twin of cuda/nn/pool_tokens.cu.
+// Pools each text's token vectors into one. A block takes 16 packets of a text's columns, and 16 teams share out its
+// tokens. Bound by memory.
+//
+// The twin of cuda/nn/pool_tokens.cu, which has the details.
 
 #include "../lib/numbers.wgsl"
 
@@ -34,7 +37,9 @@ fn main(at: Position) {
     for (var j = 0u; j < WIDTH; j++) { held[j] = select(0.0, -3.4028234e38, args.mode == MAX); }
     for (var token = first + team; token < end; token += TEAMS) {
         let items = x_load_packet((start + token) * args.hidden + min(first_column + own, args.hidden - WIDTH));
-        for (var j = 0u; j < WIDTH; j++) { held[j] = join(held[j], items[j] * select(1.0, f32(token + 1u), args.mode == WEIGHTED_MEAN)); }
+        for (var j = 0u; j < WIDTH; j++) {
+            held[j] = join(held[j], items[j] * select(1.0, f32(token + 1u), args.mode == WEIGHTED_MEAN));
+        }
     }
     for (var j = 0u; j < WIDTH; j++) { partials[team * COLUMNS + own + j] = held[j]; }
     workgroupBarrier();

@@ -1,4 +1,6 @@
-// The twin of cuda/nn/rotate_heads.cu.
+// Rotary position embedding (RoPE) in place, after an optional RMS norm. Eight threads take a head. Bound by memory.
+//
+// The twin of cuda/nn/rotate_heads.cu, which has the details.
 
 #include "../lib/lanes.wgsl"
 

@@ -1,4 +1,7 @@
-// The twin of cuda/nn/unit_rows.cu.
+// L2 normalisation of each row: y = x / max(|x|, 1e-12). A block takes a row. Bound by memory, or for a few rows by
+// latency.
+//
+// The twin of cuda/nn/unit_rows.cu, which has the details.
 
 #include "../lib/lanes.wgsl"
 
@@ -11,7 +14,11 @@ fn main(at: Position) {
     let row = block_index(at);
     if row >= args.rows { return; }
     var total = 0.0;
-    for (var i = at.thread; i < args.len; i += THREADS) { total += x_load(row * args.len + i) * x_load(row * args.len + i); }
+    for (var i = at.thread; i < args.len; i += THREADS) {
+        total += x_load(row * args.len + i) * x_load(row * args.len + i);
+    }
     let divisor = max(sqrt(across_lanes(total, at.thread, THREADS, 0u)), 1e-12);
-    for (var i = at.thread; i < args.len; i += THREADS) { y_store(row * args.len + i, x_load(row * args.len + i) / divisor); }
+    for (var i = at.thread; i < args.len; i += THREADS) {
+        y_store(row * args.len + i, x_load(row * args.len + i) / divisor);
+    }
 }

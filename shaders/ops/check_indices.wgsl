@@ -1,4 +1,7 @@
-// The twin of cuda/ops/check_indices.cu.
+// Checks the indices of a gather or a scatter, and settles a scatter's duplicates. A thread takes an index. Bound by
+// memory, or by the atomics.
+//
+// The twin of cuda/ops/check_indices.cu, which has the details.
 
 @compute @workgroup_size(THREADS)
 fn main(at: Position) {

@@ -1,4 +1,6 @@
-// The twin of cuda/ops/gather.cu.
+// Gather and scatter of a table's rows. `spread` threads share an item. Bound by memory.
+//
+// The twin of cuda/ops/gather.cu, which has the details.
 
 #include "../lib/element.wgsl"
 

@@ -1,4 +1,8 @@
-// The twin of cuda/ops/normalize_rows.cu. The planner bounds a row's length where loops are bounded.
+// The softmax, layer norm or RMS norm of each row. `lanes` threads share a row, and hold it in registers. Bound by
+// memory.
+//
+// The twin of cuda/ops/normalize_rows.cu, which has the details. On a device with a loop budget, the planner limits a
+// row's length.
 
 #include "../lib/lanes.wgsl"
 
@@ -21,10 +25,12 @@ fn centred(item: f32, centre: f32) -> f32 {
 #endif
 }
 
-// Past the row's end it reads the last packet, so that no branch holds the loads apart.
+// Past the row's end it reads the last packet, so that no branch keeps the loads from overlapping.
 fn load_round(start: u32, first: u32) -> Round {
     var held: Round;
-    for (var i = 0u; i < PACKETS; i++) { held[i] = x_load_packet(start + min(first + i * args.lanes * WIDTH, args.len - WIDTH)); }
+    for (var i = 0u; i < PACKETS; i++) {
+        held[i] = x_load_packet(start + min(first + i * args.lanes * WIDTH, args.len - WIDTH));
+    }
     return held;
 }
 
@@ -83,7 +89,7 @@ fn main(at: Position) {
     }
 }
 
-// `centre` comes with its rounding error.
+// `centre` is the row's centre, and then that value's rounding error.
 fn write_packet(items: array<f32, WIDTH>, start: u32, at: u32, centre: vec2<f32>, scale: f32) {
     if at >= args.len { return; }
     var result: array<f32, WIDTH>;

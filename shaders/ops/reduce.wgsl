@@ -1,5 +1,8 @@
-// The twin of cuda/ops/reduce.cu. Lanes meet in a tree in shared memory, so the result is the same for
-// any subgroup size.
+// One pass of a reduction (sum, mean, minimum or maximum). `lanes` threads share one chunk of one output. Bound by
+// memory.
+//
+// The twin of cuda/ops/reduce.cu, which has the details. Here they meet in a tree in shared memory, so the result is
+// the same for any subgroup size.
 
 #include "../lib/numbers.wgsl"
 
@@ -52,7 +55,7 @@ fn fold_chunk(start: u32, count: u32, lane: u32) -> O {
     let stride = args.input_strides_2;
     let step = args.lanes * stride;
     var total = O();
-    // Any element may be counted twice in a minimum or maximum.
+    // The first element stands in for an identity, since counting it twice changes no minimum or maximum.
     if args.op >= MIN { total = load(start); }
     var i = lane;
     for (; i + 7u * args.lanes < count; i += 8u * args.lanes) {

@@ -1,4 +1,7 @@
-// The twin of cuda/ops/scan.cu.
+// Inclusive prefix sums within chunks, each started from its carry. `lanes` threads share a chunk, or with `lanes` zero
+// one thread walks it. Bound by memory.
+//
+// The twin of cuda/ops/scan.cu, which has the details.
 
 // `cell` is where item `i` of a thread's run lies, clear of bank conflicts.
 #if SMALL_SHARED_MEMORY

@@ -1,4 +1,7 @@
-// The twin of cuda/runtime/guard_bytes.cu.
+// For tests: finds a kernel that writes just outside its view. A thread takes one guard byte on each side. Bound by the
+// launch.
+//
+// The twin of cuda/runtime/guard_bytes.cu, which has the details.
 
 @compute @workgroup_size(THREADS)
 fn main(at: Position) {

@@ -1,5 +1,7 @@
-// The twin of cuda/runtime/strided_copy.cu. Narrow elements go a word's worth to a thread, so that a
-// contiguous destination is written in whole words.
+// Copies between two strided views of one shape. A thread moves ITEMS elements. Bound by memory.
+//
+// The twin of cuda/runtime/strided_copy.cu, which has the details. Here a thread takes narrow elements a word's worth
+// at a time, so that a contiguous destination is written in whole words.
 
 #include "../lib/element.wgsl"
 

@@ -1,11 +1,13 @@
-// The twin of cuda/runtime/transpose.cu. A thread writes a word's worth of narrow elements.
+// Copies [batch, row, column] to [batch, column, row]. A block transposes one tile in shared memory. Bound by memory.
+//
+// The twin of cuda/runtime/transpose.cu, which has the details. Here a thread writes a word's worth of narrow elements.
 
 #include "../lib/element.wgsl"
 
 const STEP = THREADS / TILE;
 const GROUP = max(4u / WIDTH, 1u);
 
-// Either way, a column is spread over the banks. The swizzle needs no room for padding.
+// A swizzle or padding spreads a column over the banks. The swizzle takes no extra memory.
 #if SMALL_SHARED_MEMORY
 var<workgroup> tile: array<Element, TILE * TILE>;
 fn cell(row: u32, column: u32) -> u32 { return row * TILE + (column ^ row); }
@@ -37,7 +39,7 @@ fn main(at: Position) {
     let column = block_index(at) / down % across * TILE;
     let row = block_index(at) % down * TILE;
 
-    // Past an edge it reads the edge, so that no branch holds the loads apart.
+    // Indices are clamped and not tested, so that no branch keeps the loads from overlapping.
     let start = args.source_offset + batch * args.source_strides_0 + min(column + at.thread % TILE, args.columns - 1u);
     var held: array<Element, TILE / STEP>;
     for (var i = 0u; i < TILE / STEP; i++) {

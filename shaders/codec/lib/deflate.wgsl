@@ -1,4 +1,4 @@
-// The twin of cuda/codec/include/deflate.cuh.
+// The alphabets of Deflate64, which GDeflate uses. The twin of cuda/codec/include/deflate.cuh.
 
 const END_OF_BLOCK = 256u;
 const FIRST_LENGTH = 257u;
@@ -9,7 +9,7 @@ const LENGTH_SYMBOLS = 19u;
 const STORED = 0u;
 const FIXED = 1u;
 const DYNAMIC = 2u;
-// Each scale's `group`.
+// The `group` argument below: each 2^group codes take one more extra bit.
 const LENGTHS = 2u;
 const DISTANCES = 1u;
 

@@ -1,4 +1,5 @@
-// The twin of cuda/codec/include/expand.cuh. The kernel defines `publish_sequence`, `origin_of` and `literal`.
+// Turns LZ77 sequences into bytes, for the LZ4 and GDeflate decoders. The twin of cuda/codec/include/expand.cuh. The
+// kernel defines `publish_sequence`, `origin_of` and `literal`.
 
 #include "append.wgsl"
 
@@ -24,7 +25,8 @@ fn open_chunk(at: Position, warp: Warp) -> bool {
     let index = block_index(at);
     if index >= args.count { return false; }
     join(at, warp);
-    chunk = Chunk(index, chunks_load(4u * index), chunks_load(4u * index + 1u), chunks_load(4u * index + 2u), chunks_load(4u * index + 3u));
+    chunk = Chunk(index, chunks_load(4u * index), chunks_load(4u * index + 1u), chunks_load(4u * index + 2u),
+        chunks_load(4u * index + 3u));
     return true;
 }
 
@@ -52,7 +54,8 @@ fn expand(own: Sequence, first_byte: u32, end_byte: u32) -> u32 {
             if place < origin.match_start {
                 byte = literal(origin.source);
             } else {
-                // A match that overlaps itself is read from before this step's part of it, so links only join sequences.
+                // A match that overlaps itself is read from before this step's part of it,
+                // so links only join sequences.
                 var distance = origin.distance;
                 let within = place - max(origin.match_start, step);
                 if distance <= within { distance *= within / distance + 1u; }

@@ -1,4 +1,5 @@
-// The twin of cuda/codec/include/huffman.cuh. A code's symbols stand from `first` in the three arrays.
+// Builds length-limited Huffman codes. The twin of cuda/codec/include/huffman.cuh. A code's symbols start at `first` in
+// `weights`, `lengths` and `codewords`.
 
 #include "deflate.wgsl"
 #include "warp.wgsl"
@@ -36,7 +37,9 @@ fn choose_lengths(first: u32, symbols: u32, longest: u32) {
         let weight = weight_of(symbol);
         if weight == 0u { continue; }
         var rank = 0u;
-        for (var other = first; other < first + symbols; other++) { rank += u32(weight_of(other) - 1u < weight - u32(other >= symbol)); }
+        for (var other = first; other < first + symbols; other++) {
+            rank += u32(weight_of(other) - 1u < weight - u32(other >= symbol));
+        }
         sorted[rank] = symbol;
         own_leaves += 1u;
     }

@@ -1,4 +1,4 @@
-// The twin of cuda/codec/include/matches.cuh.
+// A tile to compress, and its list of matches. The twin of cuda/codec/include/matches.cuh.
 
 #include "warp.wgsl"
 

@@ -1,7 +1,9 @@
-// The twin of cuda/codec/include/warp.cuh: by subgroup operations where the workgroup is one
-// subgroup, else through shared memory. Nothing here loops, to spare a device's loop budget.
+// Shuffles, ballots and scans for a block of 32 threads. The twin of cuda/codec/include/warp.cuh. They use subgroup
+// operations where the block is one subgroup, and otherwise shared memory. Nothing here loops, to spare a software
+// adapter's loop budget.
 //
-// Shared memory limits how many workgroups run at once: on an H100, another KiB costs a decoder a quarter of its speed or more.
+// Shared memory limits how many blocks run at once: on an H100, another KiB costs a decoder a quarter of its speed or
+// more.
 
 const ALL = 0xffffffffu;
 
@@ -37,7 +39,7 @@ fn from_lane(value: u32, other: u32) -> u32 {
     return exchanged[other];
 }
 
-// The sum up to and with this lane, and that of all.
+// The inclusive prefix sum over the lanes, and their total.
 fn sums(value: u32) -> vec2<u32> {
 #if SUBGROUPS
     if is_one_subgroup {

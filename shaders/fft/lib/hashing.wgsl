@@ -1,4 +1,4 @@
-// The twin of cuda/fft/include/hashing.cuh.
+// What the sparse FFT's kernels share. The twin of cuda/fft/include/hashing.cuh.
 
 const HASHINGS = 4u;
 const SHIFTS = 8u;
@@ -35,7 +35,8 @@ fn centred(rest: u32) -> f32 {
     return f32(bitcast<i32>(select(rest - args.len, rest, 2u * rest < args.len))) / f32(args.len);
 }
 
-// WGSL's own sine may be wrong in the fourth digit. This is Taylor's series, within an eighth of a turn.
+// exp(2 pi i * x * factor / len). WGSL's own sine may be wrong in the fourth digit, so this reduces the angle to an
+// eighth of a turn, and sums Taylor's series.
 fn phase(x: u32, hashing: u32, factor: u32) -> vec2<f32> {
     let quarters = 4.0 * centred(scaled(x, hashing, factor).y);
     let whole = round(quarters);

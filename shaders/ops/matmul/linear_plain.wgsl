@@ -1,5 +1,7 @@
-// cuda/ops/matmul/linear_few.cu's result without tensor cores. A block takes four columns, and 16 lanes share out each
-// row's k.
+// A linear layer for a few tokens, y = epilogue(x weight^T), without tensor cores. cuda/ops/matmul/linear_few.cu
+// describes the arguments.
+//
+// A block takes 16 rows of four columns, and 16 threads share out each row's k. Bound by latency.
 //
 //@ args x: &[[T; 8]], weight: &[[T; 8]], columns: &[T], residual: &[T], moments: &mut [f32], y: &mut [[T; 2]]
 //@ args m: u32, n: u32, k: u32, is_raw: u32, epsilon: f32, is_rms: u32, activation: u32
@@ -30,7 +32,7 @@ fn halves_of(items: array<f32, 8>) -> mat2x4<f32> {
 
 fn inner(a: mat2x4<f32>, b: mat2x4<f32>) -> f32 { return dot(a[0], b[0]) + dot(a[1], b[1]); }
 
-// Past k it reads the last packet and counts none of it, so that no branch holds the loads apart.
+// Past k it reads the last packet and counts none of it, so that no branch keeps the loads from overlapping.
 fn with_packet(so_far: Partial, left: u32, right: vec4<u32>, k: u32) -> Partial {
     let at = min(k, args.k - 8u);
     let a = halves_of(x_load_packet(left + at)) * f32(k < args.k);

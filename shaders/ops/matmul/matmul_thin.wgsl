@@ -1,5 +1,9 @@
-// The twin of cuda/ops/matmul/matmul_thin.cu. Rows pass through shared memory in turn, since it may be small.
-// The planner counts this kernel's loop iterations, for devices that bound them.
+// C = A B^T for a few rows of A (GEMV), with optional split-K. A team of `lanes` threads shares out k for ROWS x 4
+// results. Bound by reading B.
+//
+// The twin of cuda/ops/matmul/matmul_thin.cu, which has the details. Here the rows' partial sums pass through shared
+// memory in turn, since it may be small. The planner counts this kernel's loop iterations, for devices with a loop
+// budget.
 
 alias Four = vec4<I>;
 

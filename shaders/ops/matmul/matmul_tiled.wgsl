@@ -1,5 +1,8 @@
-// The twin of cuda/ops/matmul/matmul_tiled.cu. The planner counts this kernel's loop iterations, for devices
-// that bound them: keep `iterations_per_k` in step with it.
+// C = A B^T, or C += A B^T, without tensor cores (a SIMT GEMM). A team of ACROSS x ACROSS threads takes a tile, and a
+// thread SIDE x SIDE of it. Bound by arithmetic.
+//
+// The twin of cuda/ops/matmul/matmul_tiled.cu, which has the details. The planner counts this kernel's loop iterations,
+// for devices with a loop budget: keep `iterations_per_k` in src/ops/matmul/tiled.rs in step with it.
 
 #include "../../lib/numbers.wgsl"
 
@@ -57,7 +60,8 @@ fn store_row(corner: vec3<u32>, i: u32, sums: array<I, SIDE>) {
     for (var j = 0u; j < SIDE; j += 2u) {
         let column = corner.z + spread(j);
         if row < args.m && column < args.n {
-            store_pair(corner.x * args.c_strides_0 + row * args.c_strides_1 + column, sums[j], sums[j + 1u], column + 1u < args.n);
+            store_pair(corner.x * args.c_strides_0 + row * args.c_strides_1 + column, sums[j], sums[j + 1u],
+                column + 1u < args.n);
         }
     }
 }
@@ -85,10 +89,12 @@ fn main(at: Position) {
             var from_a = I();
             var from_b = I();
             if first_row + in_a.x < args.m && first_k + in_a.y < args.k {
-                from_a = a_load(batch * args.a_strides_0 + (first_row + in_a.x) * args.a_strides_1 + (first_k + in_a.y) * args.a_strides_2);
+                from_a = a_load(batch * args.a_strides_0 + (first_row + in_a.x) * args.a_strides_1
+                    + (first_k + in_a.y) * args.a_strides_2);
             }
             if first_column + in_b.x < args.n && first_k + in_b.y < args.k {
-                from_b = b_load(batch * args.b_strides_0 + (first_column + in_b.x) * args.b_strides_1 + (first_k + in_b.y) * args.b_strides_2);
+                from_b = b_load(batch * args.b_strides_0 + (first_column + in_b.x) * args.b_strides_1
+                    + (first_k + in_b.y) * args.b_strides_2);
             }
             a_slice[own + in_a.y * PITCH + in_a.x] = from_a;
             b_slice[own + in_b.y * PITCH + in_b.x] = from_b;
@@ -106,7 +112,7 @@ fn main(at: Position) {
     }
 
     if batch != tile / n_tiles / m_tiles { return; }
-    // Not a loop: one that the compiler left rolled would move the sums out of registers.
+    // Unrolled by hand: a loop that the compiler left rolled would move the sums out of registers.
     let corner = vec3(batch, first_row + row, first_column + column);
     store_row(corner, 0u, sums[0]);
     store_row(corner, 1u, sums[1]);

@@ -1,4 +1,7 @@
-// The twin of cuda/ops/nearest/row_scores.cu. The planner bounds a row's length where loops are bounded.
+// Scores queries against rows of data: q.r, the cosine, or -|q - r|^2. `lanes` threads share a score. Bound by memory.
+//
+// The twin of cuda/ops/nearest/row_scores.cu, which has the details. On a device with a loop budget, the planner limits
+// a row's length.
 
 #include "../../lib/lanes.wgsl"
 
@@ -29,7 +32,8 @@ fn main(at: Position) {
         let q = queries_load_packet(query * args.query_stride + first);
         let r = data_load_packet(row * args.data_stride + first);
         for (var j = 0u; j < WIDTH; j++) {
-            sums += vec3(select(q[j] * r[j], (r[j] - q[j]) * (q[j] - r[j]), args.metric == L2), q[j] * q[j], r[j] * r[j]);
+            sums += vec3(select(q[j] * r[j], (r[j] - q[j]) * (q[j] - r[j]), args.metric == L2), q[j] * q[j],
+                r[j] * r[j]);
         }
     }
     sums = across_lanes(sums, at.thread, args.lanes, 0u);
@@ -42,6 +46,7 @@ fn main(at: Position) {
         score *= inverse_root(sums.y) * inverse_root(sums.z);
     }
     let counts = is_live && !is_nan(score);
-    scores_store(i, bitcast<f32>(select(select(0xff800000u, 0x7fc00000u, args.terms != 0u), bitcast<u32>(score), counts)));
+    scores_store(i, bitcast<f32>(
+        select(select(0xff800000u, 0x7fc00000u, args.terms != 0u), bitcast<u32>(score), counts)));
     if args.group > 0u { ids_store(i, select(0xffffffffu, args.first_id + row, counts)); }
 }

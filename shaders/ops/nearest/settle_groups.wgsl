@@ -1,4 +1,8 @@
-// The twin of cuda/ops/nearest/settle_groups.cu. The planner bounds `per_block` where loops are bounded.
+// Makes a batched Euclidean search exact, by rescoring the groups whose rank rounding leaves in doubt. A block takes
+// `per_block` groups of one query. Bound by memory.
+//
+// The twin of cuda/ops/nearest/settle_groups.cu, which has the details. On a device with a loop budget, the planner
+// limits `per_block`.
 
 #include "../../lib/lanes.wgsl"
 
@@ -42,7 +46,8 @@ fn main(at: Position) {
     workgroupBarrier();
     for (var group = first + at.thread; group < end; group += THREADS) {
         let score = maxima_load(query * args.stride + group);
-        let is_out = (is_bounded && bitcast<u32>(score) == (INFINITY_BITS | SIGN_BIT)) || (has_margin && score < last_in - doubt);
+        let is_out = (is_bounded && bitcast<u32>(score) == (INFINITY_BITS | SIGN_BIT))
+            || (has_margin && score < last_in - doubt);
         if is_out || (has_margin && score > first_out + doubt) {
             maxima_store(query * args.stride + group, bitcast<f32>(INFINITY_BITS | select(0u, SIGN_BIT, is_out)));
         } else {

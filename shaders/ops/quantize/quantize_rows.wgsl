@@ -1,4 +1,8 @@
-// The twin of cuda/ops/quantize/quantize_rows.cu. The planner bounds a row's length where loops are bounded.
+// Symmetric per-row (absmax) quantisation to i8 or e4m3, after an optional norm. `lanes` threads share a row, and read
+// it again for each pass. Bound by memory.
+//
+// The twin of cuda/ops/quantize/quantize_rows.cu, which has the details. On a device with a loop budget, the planner
+// limits a row's length.
 
 #include "../../lib/lanes.wgsl"
 

@@ -1,4 +1,6 @@
-// The twin of cuda/ops/sort/radix_count.cu.
+// The histogram step of an LSD radix sort's pass. A block counts one 8-bit digit over one tile. Bound by memory.
+//
+// The twin of cuda/ops/sort/radix_count.cu, which has the details.
 
 #include "lib/keys.wgsl"
 
@@ -19,8 +21,11 @@ fn main(at: Position) {
     for (var first = at.thread; first < count; first += ITEMS * THREADS) {
         var held: array<Element, ITEMS>;
         for (var i = 0u; i < ITEMS; i++) { held[i] = load_element(start + min(first + i * THREADS, count - 1u)); }
-        for (var i = 0u; i < ITEMS; i++) { atomicAdd(&counts[digit_of(held[i], args.shift)], u32(first + i * THREADS < count)); }
+        for (var i = 0u; i < ITEMS; i++) {
+            atomicAdd(&counts[digit_of(held[i], args.shift)], u32(first + i * THREADS < count));
+        }
     }
     workgroupBarrier();
-    atomicStore(&destination[args.destination_offset + (row * THREADS + at.thread) * args.tiles + tile], atomicLoad(&counts[at.thread]));
+    atomicStore(&destination[args.destination_offset + (row * THREADS + at.thread) * args.tiles + tile],
+        atomicLoad(&counts[at.thread]));
 }

@@ -1,6 +1,8 @@
-// The twin of cuda/ops/sort/radix_scatter.cu. A team of 32 threads stands for a warp, and finds a key's equals
-// by setting bits in shared memory, so nothing depends on subgroups. Only each key's place in the tile
-// is put in order there; the key and its value are then read again, from the cache.
+// The scatter step of an LSD radix sort's pass. A block takes one tile. Bound by its scattered writes.
+//
+// The twin of cuda/ops/sort/radix_scatter.cu, which has the details. Here a team of 32 threads stands for a warp, and
+// finds a key's equals by setting bits in shared memory, so nothing depends on subgroups. Only each key's place in the
+// tile is put in order there; the key and its value are then read again, from the cache.
 
 #include "lib/keys.wgsl"
 
@@ -12,15 +14,15 @@ var<workgroup> counts: array<atomic<u32>, TEAMS * DIGITS>;
 var<workgroup> peers: array<atomic<u32>, TEAMS * DIGITS>;
 
 #if SMALL_SHARED_MEMORY
-// Those two fill 16 KiB, so the other tables borrow them. The digits' totals lie in `peers` before it is
-// used and the origins after, when the offsets take the place of `counts`.
+// `counts` and `peers` fill 16 KiB, so the other tables borrow them. `peers` holds the digits' totals before the
+// ranking, and the origins after it, when the offsets take the place of `counts`.
 fn total_at(at: u32) -> u32 { return atomicLoad(&peers[at]); }
 fn set_total(at: u32, total: u32) { atomicStore(&peers[at], total); }
 fn offset_of(digit: u32) -> u32 { return atomicLoad(&counts[digit]); }
 fn origins_at(word: u32) -> u32 { return atomicLoad(&peers[word]); }
 fn add_origins(word: u32, bits: u32) { atomicOr(&peers[word], bits); }
 #else
-// Two to a word.
+// For each place in the sorted tile, where its key lay in the unsorted one. A word holds two.
 var<workgroup> origins: array<atomic<u32>, TILE / 2u>;
 // Each digit's total and then its offset, followed by the totals of each sixteen.
 var<workgroup> offsets: array<u32, DIGITS + DIGITS / 16u>;

@@ -1,4 +1,5 @@
-// The twin of cuda/ops/sort/include/keys.cuh. A key is its low word, then its high word.
+// Turns an element's bits into an unsigned key with the wanted order. The twin of cuda/ops/sort/include/keys.cuh. A key
+// is its low word, then its high word.
 
 #include "../../../lib/element.wgsl"
 
@@ -16,7 +17,8 @@ fn key_of(bits: u32) -> vec2<u32> {
     let sign = 1u << (8u * WIDTH - 1u);
     let magnitude = bits & (sign - 1u);
     let ordered = select(sign + magnitude, sign - magnitude, bits != magnitude) ^ args.order_1;
-    return vec2(select(select(ordered, args.order_3, magnitude > args.order_0), bits ^ args.order_1, args.order_0 == 0u), 0u);
+    return vec2(
+        select(select(ordered, args.order_3, magnitude > args.order_0), bits ^ args.order_1, args.order_0 == 0u), 0u);
 }
 #endif
 
