@@ -1,8 +1,8 @@
 #version 460
-// cuda/nn/attention_mma.cu's result on Vulkan's cooperative matrices.
+// FlashAttention-2 on Vulkan's cooperative matrices, with the arguments and result of cuda/nn/attention_mma.cu.
 //
-// Each of four subgroups takes 16 queries. A matrix's layout in registers is hidden, so scores go
-// through shared memory, where two lanes take each row. Bound by that traffic.
+// A block takes one head of 64 queries, and each of its four subgroups 16 of them. A matrix's layout in registers is
+// opaque, so scores go through shared memory, where two lanes run each row's online softmax. Bound by that traffic.
 //
 //@ args qkv: &[T], tiles: &[u32], bias: &[f32], y: &mut [T]
 //@ args count: u32, heads: u32, kv_heads: u32, before: i32, after: i32, scale: f32, has_bias: u32
@@ -51,7 +51,8 @@ vec4 distance_bias(uint head, ivec4 distances) {
 void main() {
   const uint block = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x, head = block % args.heads;
   if (block / args.heads >= args.count) return;
-  const uint span = args.tiles_offset + block / args.heads * 3, start = tiles[span], len = tiles[span + 1], first_query = tiles[span + 2];
+  const uint span = args.tiles_offset + block / args.heads * 3, start = tiles[span], len = tiles[span + 1],
+             first_query = tiles[span + 2];
   if (len == 0) return;
   const uint width = args.heads * CHUNKS, stride = width + 2 * args.kv_heads * CHUNKS;
   const uint corner = args.qkv_offset / 8 + start * stride;
@@ -61,7 +62,7 @@ void main() {
   const uint rows = gl_SubgroupID * 16 * STAGED_PITCH, row = gl_SubgroupID * 16 + gl_SubgroupInvocationID % 16;
   const uint side = gl_SubgroupInvocationID / 16, own = row * STAGED_PITCH, query = first_query + row;
 
-  // Past the sequence's end it is the last row, whose weight will be zero.
+  // A token past the sequence's end reads the last row instead, and is masked.
 #define LINE(i) (i * (THREADS / CHUNKS) + gl_LocalInvocationIndex / CHUNKS)
 #define SOURCE(token) (corner + min(token, len - 1) * stride + gl_LocalInvocationIndex % CHUNKS)
 #define FETCH(first) EACH(COPIES) { \
@@ -76,7 +77,8 @@ void main() {
   if (p % 4 == 0) { \
     if (p > 0) barrier(); \
     if (chunk / 8 == p / 4) { \
-      EACH(2 * COPIES) staged[LINE(i) * STAGED_PITCH + chunk % 8] = qkv[SOURCE(first_query + LINE(i)) + head * CHUNKS]; \
+      EACH(2 * COPIES) staged[LINE(i) * STAGED_PITCH + chunk % 8] = \
+          qkv[SOURCE(first_query + LINE(i)) + head * CHUNKS]; \
     } \
     barrier(); \
   } \
@@ -112,7 +114,7 @@ void main() {
       const ivec4 key = int(first + 16 * side + 4 * i) + ivec4(0, 1, 2, 3);
       scores[i] = uintBitsToFloat(staged[own + 4 * side + i]) * args.scale;
       [[dont_flatten]] if (args.has_bias != 0) scores[i] += distance_bias(head, key - int(query));
-      // Until a query meets a key that it sees, hidden keys have weights of one, which that key then fades away.
+      // A masked key has weight 1 until the query meets a visible key, whose `fade` of 0 then erases it.
       const ivec4 nearest_seen = min(max(key, int(query) - args.before), min(int(query) + args.after, int(len) - 1));
       scores[i] = mix(vec4(LOWEST), scores[i], equal(key, nearest_seen));
       tops = max(tops, scores[i]);
@@ -123,7 +125,8 @@ void main() {
     EACH(4) scores[i] = exp2(scores[i] - top);
     highest = top, total = total * fade + dot(scores[0] + scores[1] + scores[2] + scores[3], vec4(1));
     subgroupBarrier();
-    EACH(2) staged[own + 2 * side + i] = pack_chunk(scores[2 * i], scores[2 * i + 1], FORMAT), staged[own + 4 + 2 * side + i] = uvec4(floatBitsToUint(fade));
+    EACH(2) staged[own + 2 * side + i] = pack_chunk(scores[2 * i], scores[2 * i + 1], FORMAT),
+            staged[own + 4 + 2 * side + i] = uvec4(floatBitsToUint(fade));
     subgroupBarrier();
 
     Left near_weights, far_weights;
@@ -132,8 +135,10 @@ void main() {
     coopMatLoad(far_weights, staged, rows + 2, STAGED_PITCH, BY_ROWS);
     coopMatLoad(fades, staged, rows + 4, STAGED_PITCH, BY_ROWS);
 #define WEIGH(p) \
-    coopMatLoad(right, values, 2 * p, PITCH, BY_ROWS); sums##p = coopMatMulAdd(near_weights, right, sums##p * fades); \
-    coopMatLoad(right, values, 16 * PITCH + 2 * p, PITCH, BY_ROWS); sums##p = coopMatMulAdd(far_weights, right, sums##p);
+    coopMatLoad(right, values, 2 * p, PITCH, BY_ROWS); \
+    sums##p = coopMatMulAdd(near_weights, right, sums##p * fades); \
+    coopMatLoad(right, values, 16 * PITCH + 2 * p, PITCH, BY_ROWS); \
+    sums##p = coopMatMulAdd(far_weights, right, sums##p);
     PARTS(WEIGH)
   }
 
@@ -143,6 +148,7 @@ void main() {
   subgroupBarrier(); \
   coopMatStore(sums##p, staged, rows, STAGED_PITCH, BY_ROWS); \
   subgroupBarrier(); \
-  if (query < len) y[place + 2 * p] = pack_chunk(uintBitsToFloat(staged[own + 2 * side]) * share, uintBitsToFloat(staged[own + 2 * side + 1]) * share, FORMAT);
+  if (query < len) y[place + 2 * p] = pack_chunk(uintBitsToFloat(staged[own + 2 * side]) * share, \
+                                                 uintBitsToFloat(staged[own + 2 * side + 1]) * share, FORMAT);
   PARTS(STORE)
 }

@@ -1,5 +1,6 @@
 #version 460
-// cuda/ops/matmul/linear_few.cu's result on Vulkan's cooperative matrices.
+// A linear layer for a few tokens, y = epilogue(x weight^T), on Vulkan's cooperative matrices.
+// cuda/ops/matmul/linear_few.cu describes the arguments.
 //
 // A block takes 16 rows of 16 columns. Its 16 subgroups share out k, a cache line of each row at a time,
 // and then each finishes one row. Operands pass through shared memory, because a matrix loads from a
@@ -65,14 +66,20 @@ void main() {
   Sums sums = Sums(0);
   vec2 seen[4] = vec2[](vec2(0), vec2(0), vec2(0), vec2(0));
   for (uint first = gl_SubgroupID * LINE; first < chunks; first += SIDE * LINE) {
-    // Past k it loads the last chunk and counts none of it, so that no branch holds the loads apart.
+    // Past k it loads the last chunk and counts none of it, so that no branch keeps the loads from overlapping.
     const uint at = min(first + lane % LINE, chunks - 1), counted = first + lane % LINE < chunks ? ~0u : 0;
     uvec4 from_x[4], from_weight[4];
-    EACH(4) from_weight[i] = weight[args.weight_offset / 8 + min(column_at(tile, 4 * i + lane / LINE), args.n - 1) * chunks + at];
+    EACH(4) from_weight[i] =
+        weight[args.weight_offset / 8 + min(column_at(tile, 4 * i + lane / LINE), args.n - 1) * chunks + at];
     EACH(4) from_x[i] = x[args.x_offset / 8 + min(first_row + 4 * i + lane / LINE, args.m - 1) * chunks + at] & counted;
-#define STAGE(held) subgroupBarrier(); EACH(4) staged[part + (4 * i + lane / LINE) * PITCH + lane % LINE] = held[i]; subgroupBarrier();
+#define STAGE(held) \
+    subgroupBarrier(); \
+    EACH(4) staged[part + (4 * i + lane / LINE) * PITCH + lane % LINE] = held[i]; \
+    subgroupBarrier();
 #define LOAD(s) Left left##s; coopMatLoad(left##s, staged, part + 2 * s, PITCH, BY_ROWS);
-#define MULTIPLY(s) Right right##s; coopMatLoad(right##s, staged, part + 2 * s, PITCH, BY_COLUMNS); sums = coopMatMulAdd(left##s, right##s, sums);
+#define MULTIPLY(s) \
+    Right right##s; coopMatLoad(right##s, staged, part + 2 * s, PITCH, BY_COLUMNS); \
+    sums = coopMatMulAdd(left##s, right##s, sums);
     STAGE(from_x)
     STEPS(LOAD)
     if (KIND != CLOSE) EACH(4) seen[i] += moments_of(from_x[i]);

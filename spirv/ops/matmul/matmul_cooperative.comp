@@ -1,10 +1,11 @@
 #version 460
-// cuda/ops/matmul/matmul_mma.cu's results, or with a `group` its maxima, on Vulkan's cooperative matrices. Every stored
-// row starts on 16 bytes.
+// C = A B^T (GEMM) in halves on Vulkan's cooperative matrices, with the epilogues of cuda/ops/matmul/matmul_mma.cu; or
+// with a `group`, a search's group maxima. Every stored row starts on 16 bytes.
 //
-// Each subgroup of 32 takes 64 columns of a tile. The next SLICE bytes of k are fetched to registers while the current
-// ones are multiplied from shared memory. A matrix's layout in registers is hidden, so sums leave through shared memory
-// too, 16 rows at a time. Bound by the fetches, which take a quarter of the time.
+// A block takes a tile of ROWS x COLUMNS, and each subgroup of 32 takes 64 columns of it. The next SLICE bytes of k are
+// fetched to registers while the current ones are multiplied from shared memory. A matrix's layout in registers is
+// opaque, so sums leave through shared memory too, 16 rows at a time. Bound by the fetches, which take a quarter of the
+// time.
 //
 //@ args a: &[T], b: &[T], c: &mut [any], bias: &[any], residual: &[any], row_terms: &[f32], column_scales: &[f32]
 //@ args summary: &mut [f32], tiles: u32, m: u32, n: u32, k: u32, parts: u32, part_k: u32
@@ -66,7 +67,7 @@ uvec2 own_chunk(Slice slice, uint copy) {
   return uvec2(line + copy * (THREADS / slice.across), thread % slice.across * 8);
 }
 
-// Past an edge it is a chunk at the edge, so that no branch holds the loads apart.
+// Where a chunk lies in its operand. The index is clamped, so that no branch keeps the loads from overlapping.
 uint source(Slice slice, uint copy, uint start, uint stride, uint first_row, uint rows, uint first_k) {
   const uvec2 own = own_chunk(slice, copy);
   const uvec2 at = min(uvec2(first_row, first_k) + (slice.transposed ? own.yx : own), uvec2(rows, args.k) - 1);
@@ -154,7 +155,7 @@ void main() {
   const uint staged = gl_SubgroupID * 16 * STAGED_PITCH, own_column = first_column + column + lane % 8 * 8;
   [[dont_flatten]] if (args.group == 64 && args.has_bias + args.has_column_scales == 0 &&
                        first_column + COLUMNS <= args.n) {
-    // With no terms, a strip's four matrices become one before they leave the registers.
+    // With no bias or scales, a strip's four matrices are reduced to their elementwise maximum in registers.
 #define FOLD(i, j) best[at] = larger(best[at], sums##i##j[at]);
 #define STAGE_BEST(unused, i) if (i < STRIPS) { \
       Sums best = Sums(NEGATIVE_INFINITY); \

@@ -1,4 +1,4 @@
-// The twin of cuda/ops/matmul/include/activation.cuh.
+// The activations of the products' epilogues. The twin of cuda/ops/matmul/include/activation.cuh.
 
 const uint IDENTITY = 0, RELU = 1, SIGMOID = 2, TANH = 3, GELU = 4, GELU_TANH = 5, SILU = 6, QUICK_GELU = 7;
 

@@ -1,5 +1,5 @@
-// The twin of cuda/ops/matmul/include/epilogue.cuh and strip.cuh. A lane finishes runs of eight columns, and eight
-// neighbouring lanes share a row's 64.
+// The epilogues of matmul_cooperative.comp, and the twin of cuda/ops/matmul/include/epilogue.cuh and strip.cuh. A lane
+// finishes runs of eight columns, and eight neighbouring lanes share a row's 64.
 
 #include "activation.glsl"
 
@@ -56,7 +56,7 @@ uint place_in_c(uint matrix, uint row, uint column) {
   return matrix * args.c_batch + min(row, args.m - 1) * args.c_stride + min(column, args.n - 1);
 }
 
-// The first 16 bytes of a run. They are asked for ahead of their use, or their latency is most of a short product.
+// Loads the first 16 bytes of a run of the residual. Call it early, or its latency is most of a short product's time.
 uvec4 fetch_residual(uint place) {
   const uint at = (args.residual_offset + place) / 8;
   return residual[args.format == F32 ? 2 * at : at];
@@ -73,7 +73,7 @@ void close_runs(uint first_row, uint column, inout Run runs[4], vec2 terms[4], u
     moments[i] = vec2(dot(run[0] + run[1], vec4(1)), dot(run[0], run[0]) + dot(run[1], run[1]));
     if (column >= args.n) moments[i] = vec2(0);
   }
-  // Two lanes swap the halves that they will not total, so each of a row's eight ends with one of the eight totals.
+  // A reduce-scatter: a row's eight lanes have eight totals, two moments of four rows, and each lane ends with one.
   const bvec3 is_upper = notEqual(gl_SubgroupInvocationID & uvec3(1, 2, 4), uvec3(0));
   const vec4 low = vec4(moments[0], moments[1]), high = vec4(moments[2], moments[3]);
   const vec4 four = (is_upper.z ? high : low) + subgroupShuffleXor(is_upper.z ? low : high, 4);
