@@ -1,4 +1,4 @@
-//! How often a wait polls.
+//! The back-off of a wait that polls: it spins at first, and then sleeps.
 
 use std::time::Duration;
 

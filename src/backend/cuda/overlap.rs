@@ -1,4 +1,4 @@
-//! Launches that start while the kernel before them is ending, and wait for it themselves.
+//! Programmatic dependent launch: a kernel starts while the one before it is ending, and waits for that one itself.
 //!
 //! The two calls are bound here, apart from `sys`, because a driver may lack them. Such a kernel then
 //! runs in plain order, where its wait does nothing.

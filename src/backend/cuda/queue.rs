@@ -31,7 +31,7 @@ pub struct Timestamp {
 impl Queue {
     pub(super) fn create(context: &Arc<Context>) -> Result<Self> {
         let mut stream = ptr::null_mut();
-        // Non-blocking, so that other libraries' work on the default stream does not hold up ours.
+        // It is non-blocking, so that other libraries' work on the default stream does not hold up ours.
         // SAFETY: writes one handle.
         unsafe { call!(context, cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING.0)) }?;
         Ok(Self { context: context.clone(), stream: Handle(stream), owned: true })

@@ -51,7 +51,7 @@ impl Device {
             label: Some("warpline"),
             required_features: features,
             required_limits: limits.clone(),
-            // Smaller heaps, so that `trim` can really hand memory back.
+            // This hint gives smaller heaps, so that `trim` can really hand memory back.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             // SAFETY: the one such feature only enables a Vulkan extension, for SPIR-V that bypasses wgpu.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
