@@ -54,12 +54,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Args args) {
     scale = rsqrtf(total / (2 * args.half_len) + args.epsilon);
   }
 
-  const float* weights = args.weights + (head < args.heads ? 0 : 2 * args.half_len);
+  // The previous kernel may have written the weights, so they cannot go through `load_packet` and its `__ldg`.
+  const auto weights =
+      reinterpret_cast<const Packet<float, 4>*>(args.weights + (head < args.heads ? 0 : 2 * args.half_len));
   for_each_quad([&](Quad low, Quad high, uint32_t i) {
     const auto cosines = load_packet<4>(angles + 4 * i), sines = load_packet<4>(angles + 4 * (quads + i));
     Packet<float, 4> low_weights{{1, 1, 1, 1}}, high_weights = low_weights;
     if (args.has_norm) {
-      low_weights = load_packet<4>(weights + 4 * i), high_weights = load_packet<4>(weights + 4 * (quads + i));
+      low_weights = weights[i], high_weights = weights[quads + i];
     }
 #pragma unroll
     for (int j = 0; j < 4; j++) {
