@@ -157,7 +157,9 @@ impl Array {
         let (inside, element) = (index.re.lt(self.len), index.re * self.pitch as f64);
         let is_settled = |trace: &mut Trace| {
             let inside = inside.id_in(trace);
-            trace.settings.as_ref().is_some_and(|settings| !settings.checked) || trace.holds(inside)
+            // A branch that is never taken knows `false` to hold, but GLSL refuses a bad constant index even there.
+            let is_known = trace.holds(inside) && trace.literal_of(inside) != Some(0);
+            trace.settings.as_ref().is_some_and(|settings| !settings.checked) || is_known
         };
         let guard = if trace::with(is_settled) == Some(true) { guard.0 } else { guard.0 & inside };
         let (base, offset) = Some(element.split()).filter(|(_, offset)| *offset < MAX_OFFSET).unwrap_or((element, 0));

@@ -15,6 +15,7 @@ cases![
     each_atomic_gives_its_total,
     a_barrier_orders_a_buffer_too,
     literals_of_any_value_are_exact,
+    a_constant_index_may_be_out_of_range,
     a_folded_grid_runs_each_block_once,
     one_program_serves_threads_engines_and_graphs,
 ];
@@ -203,5 +204,26 @@ fn one_program_serves_threads_engines_and_graphs(target: &Target) -> Outcome {
     graph.write(stream, input, &[0.0, 5.0])?;
     graph.replay(stream)?;
     assert_eq!(read(stream, &graph.output(stream, output)?)?, [5.0]);
+    Ok(())
+}
+
+fn a_constant_index_may_be_out_of_range(target: &Target) -> Outcome {
+    let stream = &target.stream()?;
+    let program = kernel::builder("beyond").threads(32).define(|k: Context, y: Out<u32>| {
+        let (shared, total) = (k.shared::<u32>(32), k.var(1_u32));
+        for index in [32, 3_000_000_000].map(Expr::<u32>::constant) {
+            let touch = || {
+                shared.store(index, 5);
+                shared.atomic_add(index, 5);
+                total.set(total.get() + shared.load(index));
+            };
+            touch();
+            k.when(index.lt(32), touch);
+        }
+        y.store(k.thread(), total.get());
+    })?;
+    let mut y = stream.empty([32])?;
+    program.launch(stream, Grid::blocks(1), (&mut y,))?;
+    assert_eq!(read(stream, &y)?, [1; 32]);
     Ok(())
 }
