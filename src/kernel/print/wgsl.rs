@@ -34,6 +34,8 @@ pub fn module(code: &Code) -> Result<String> {
     printer.text +=
         if shuffles { "fn main(at: Position, subgroup: Subgroup) {\n" } else { "fn main(at: Position) {\n" };
     printer.line(if shuffles { "let thread = join(at, subgroup);" } else { "let thread = at.thread;" });
+    let offsets = Vec::from_iter(printer.bindings.iter().filter_map(Binding::read_offset));
+    offsets.iter().for_each(|line| printer.line(line));
     if calls {
         printer.line("hidden_zero = at.groups.z - 1u;");
     }

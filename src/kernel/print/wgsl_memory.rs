@@ -51,13 +51,20 @@ impl<'a> Binding<'a> {
         }
     }
 
+    /// Reads a buffer's offset, once and before any branch. Where arguments are in a buffer, Mesa's software driver
+    /// would reuse a read from within a divergent loop after it, and give zero to the threads that left early.
+    pub fn read_offset(&self) -> Option<String> {
+        let Space::Global { parameter, .. } = self.memory.space else { return None };
+        Some(format!("let m{}_offset = args.p{parameter}_offset;", self.number))
+    }
+
     /// The number of an access's first element. Where `clamp` names a guard that fails, it is the array's first.
     fn element(&self, step: &Step, access: Access, clamp: Option<u32>) -> String {
         // Even a sum with zero hides a constant index from naga, which refuses one that a guard keeps out of range.
         let index = format!("v{} + {}u", step.inputs[0], access.offset);
         let index = clamp.map_or(index.clone(), |guard| format!("select(0u, {index}, v{guard})"));
         match self.memory.space {
-            Space::Global { parameter, .. } => format!("(args.p{parameter}_offset + {index})"),
+            Space::Global { .. } => format!("(m{}_offset + {index})", self.number),
             Space::Shared { .. } => format!("({index})"),
         }
     }
