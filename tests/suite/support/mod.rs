@@ -116,7 +116,9 @@ impl Target {
     }
 
     pub fn open(&self) -> Outcome<&Engine> {
-        let engine = self.engine.get_or_init(|| self.builder().audit(self.audit).build());
+        // Tests share this engine, and on a software adapter one of them can hold its only queue for over a minute.
+        let builder = || self.builder().audit(self.audit).max_stall(Duration::from_secs(600));
+        let engine = self.engine.get_or_init(|| builder().build());
         engine.as_ref().map_err(|error| Stop::Missing(error.to_string()))
     }
 
