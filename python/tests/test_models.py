@@ -89,6 +89,8 @@ def test_a_copy_has_the_same_commit(embedder, known, assert_known):
 
 
 def test_other_threads_run_and_ctrl_c_ends_a_call(embedder, known, assert_known):
+    # A job that a script starts in the background inherits an ignored SIGINT, and the call would then take hours.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer can fire only if the GIL is free.
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     start = time.monotonic()
