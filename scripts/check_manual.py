@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from server_checks.process import ROOT, free_port, serving
+from server_checks.process import ROOT, free_port, reach_loopback_directly, serving
 
 # These make the samples name what is already built, and end soon.
 REPLACEMENTS = {
@@ -42,6 +42,10 @@ def commands(block: str) -> Iterator[str]:
             yield line
 
 
+def with_port(sample: str, port: int) -> str:
+    return ADDRESS.sub(f"127.0.0.1:{port}", sample)
+
+
 def write_inputs() -> None:
     """The files that the samples name without making them."""
     import numpy as np
@@ -67,17 +71,15 @@ def run_page(page: Path) -> None:
         for language, text in blocks(page):
             # The wheel's own tests run the samples that import it.
             if language == "python" and "import warpline" not in text:
-                subprocess.run([sys.executable, "-c", ADDRESS.sub(f"127.0.0.1:{port}", text)], check=True)
+                subprocess.run([sys.executable, "-c", with_port(text, port)], check=True)
             lines: list[str] = []
             for line in commands(text) if language == "sh" else []:
                 if SERVER.match(line):
                     server.close()
                     port = free_port()
-                line = ADDRESS.sub(f"127.0.0.1:{port}", line)
-                if SERVER.match(line):
-                    server.enter_context(serving(shlex.split(line, comments=True), port, key=""))
+                    server.enter_context(serving(shlex.split(with_port(line, port), comments=True), port, key=""))
                 else:
-                    lines.append(line)
+                    lines.append(with_port(line, port))
             run_shell(lines)
 
 
@@ -99,7 +101,7 @@ def main() -> None:
     arguments = parser.parse_args()
     built = arguments.binary.resolve().parent
     os.environ["PATH"] = os.pathsep.join([str(built), str(built / "examples"), os.environ["PATH"]])
-    os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join([os.environ.get("no_proxy", ""), "127.0.0.1"])
+    reach_loopback_directly()
     for page in [ROOT / arguments.only] if arguments.only else [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         check_rust(page)
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

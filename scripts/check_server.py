@@ -4,14 +4,14 @@ import argparse
 import os
 
 from server_checks import clients, contract, deployment
-from server_checks.process import serving
+from server_checks.process import reach_loopback_directly, serving
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="the command line's binary")
     binary = os.path.abspath(parser.parse_args().binary)
-    os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join([os.environ.get("no_proxy", ""), "127.0.0.1"])
+    reach_loopback_directly()
     with serving([binary, "serve", *clients.FLAGS]) as (_, url):
         clients.check(url)
         contract.check(url)

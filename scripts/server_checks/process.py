@@ -25,6 +25,11 @@ def assert_reference(vector: Sequence[float], index: int) -> None:
     assert 0.9999 < cosine < 1.0001, f"text {index} has a cosine of {cosine}"
 
 
+def reach_loopback_directly() -> None:
+    """A proxy that the environment names could not reach this host's servers."""
+    os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join([os.environ.get("no_proxy", ""), "127.0.0.1"])
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
