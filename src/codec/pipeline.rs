@@ -1,6 +1,5 @@
-//! The second half of a stream's batches, on helper threads: waiting for the device, downloading and checksumming.
-//!
-//! Together those take about as long as the caller's I/O, which thus overlaps them.
+//! Finishes an encoder's or a decoder's batches on helper threads, so that waiting for the device, downloading and
+//! checksumming overlap the caller's I/O.
 
 use std::collections::VecDeque;
 use std::{io, mem};
