@@ -42,7 +42,7 @@ impl Engine {
 fn rehearsals() -> impl Iterator<Item = (Operation, [usize; 3])> {
     let sorts: [Operation; 2] = [|on, x| sort(on, x, 1).map(drop), |on, x| argsort(on, x, 1).map(drop)];
     let searches: [Operation; 2] = [|on, x| argmax(on, x, 1).map(drop), |on, x| argmin(on, x, 1).map(drop)];
-    let lines = [[1, 1 << 13, 1], [1, 2047, 1], [1, 64, 2]];
+    let lines = [[1, 1 << 13, 1], [1, 2047, 1], [1, 3, 1], [1, 64, 2]];
     let normalise: Operation = |on, x| softmax(on, x, 1).map(drop);
     (sorts.into_iter().map(|sort| (sort, [1, 16, 1])))
         .chain(searches.into_iter().flat_map(move |search| lines.map(|shape| (search, shape))))

@@ -13,6 +13,8 @@ use crate::runtime::{Stream, Tensor, Untyped};
 
 /// The fewest loads for each thread of a line that several teams share, and the most for any thread.
 const LOADS: [usize; 2] = [16, 4096];
+/// A ragged line's two ends are read by elements, which only a line of this many packets repays.
+const MIN_RAGGED_PACKETS: usize = 8;
 
 #[derive(Clone, Copy, Hash)]
 struct Pass {
@@ -22,6 +24,8 @@ struct Pass {
     /// The elements in a load, and the loads that a thread has in flight.
     width: usize,
     unroll: usize,
+    /// Whether a line may start or end inside a packet.
+    is_ragged: bool,
 }
 
 impl Pass {
@@ -35,13 +39,15 @@ impl Pass {
         is_first: bool,
     ) -> (Self, [usize; 2]) {
         let packet = (16 / x.dtype().size()).min(8);
-        let is_aligned = (x.misalignment() + x.layout().offset).is_multiple_of(packet) && len.is_multiple_of(packet);
-        let width = if inner == 1 && is_first && is_aligned { packet } else { 1 };
+        let is_aligned = (x.misalignment() + x.layout().offset).is_multiple_of(packet);
+        let has_packets = len.is_multiple_of(packet) || len >= MIN_RAGGED_PACKETS * packet;
+        let width = if inner == 1 && is_first && is_aligned && has_packets { packet } else { 1 };
         let (loads, unroll) = (len / width, if inner == 1 { 4 } else { 8 });
         let team = if inner == 1 { loads.div_ceil(unroll).next_power_of_two().min(SUBGROUP as usize) } else { 1 };
         let to_fill = (2048 * device.multiprocessors).div_ceil(x.len() / len * team);
         let teams = to_fill.min(loads / (team * LOADS[0])).max(loads.div_ceil(team * LOADS[1]));
-        (Self { wants_largest: order == Order::Largest, has_positions: !is_first, width, unroll }, [team, teams])
+        let (wants_largest, is_ragged) = (order == Order::Largest, !len.is_multiple_of(width));
+        (Self { wants_largest, has_positions: !is_first, width, unroll, is_ragged }, [team, teams])
     }
 }
 
@@ -60,8 +66,7 @@ pub fn position_of_first(stream: &Stream, x: &Tensor, axis: Option<usize>, order
             Pass::plan(stream.capabilities(), order, &values, [len, inner], positions.is_none());
         let (mut best, mut at) = (stream.output(x.dtype(), &[lines * teams])?, stream.empty([lines * teams])?);
         let (known, lanes) = (&positions.map_or_else(|| stream.empty([0]), Ok)?, teams * team);
-        let arguments =
-            (&values, known, &mut best, &mut at, (len / pass.width) as u32, inner as u32, lanes as u32, team.ilog2());
+        let arguments = (&values, known, &mut best, &mut at, len as u32, inner as u32, lanes as u32, team.ilog2());
         BEST.launch(stream, pass, Grid::threads(lines * lanes), arguments)?;
         if teams == 1 {
             return at.into_untyped().reshape(kept).map(Some);
@@ -87,17 +92,20 @@ fn better(pass: Pass, old: Candidate, new: Candidate, may_be_earlier: bool) -> C
 
 type Best = (AnyIn, In<u32>, AnyOut, Out<u32>, Word, Word, Word, Word);
 
-/// From `[outer, len, inner]` loads to `[outer, lanes / 2^team_bits, inner]` winners.
+/// From `[outer, len, inner]` elements to `[outer, lanes / 2^team_bits, inner]` winners.
 const BEST: BuiltIn<Pass, Best> = BuiltIn {
     name: "best",
     threads: 256,
     body: |k: Context, pass, (values, positions, best, best_at, len, inner, lanes, team_bits)| {
-        let own = k.thread_index();
-        let (lane, top) = (own / inner % lanes, own / inner / lanes * len * inner + own % inner);
+        let (own, width) = (k.thread_index(), pass.width);
+        let (lane, start) = (own / inner % lanes, own / inner / lanes * len * inner + own % inner);
+        // The elements that come before the line's first whole packet.
+        let head = if pass.is_ragged { (start + (width - 1)) / width * width - start } else { 0.into() };
+        let (top, loads) = ((start + head) / width, (len - head) / width);
         // A load past the end repeats the last, which changes no winner.
         let load = |step: Expr<u32>| {
-            let (step, width) = (step.min(len - 1), pass.width);
-            let at = if pass.has_positions { positions.load(top + step * inner) } else { step * width };
+            let step = step.min(loads - 1);
+            let at = if pass.has_positions { positions.load(top + step * inner) } else { head + step * width };
             values.packets(width).load_packet(top + step * inner).into_iter().zip((0..width).map(move |i| at + i))
         };
         let (first, first_at) = load(lane).next().expect("a load has an element");
@@ -108,9 +116,14 @@ const BEST: BuiltIn<Pass, Best> = BuiltIn {
             leader.set(value);
             leader_at.set(at);
         };
-        k.for_range(lane..len, lanes * pass.unroll, |step| {
+        k.for_range(lane..loads, lanes * pass.unroll, |step| {
             challenge((0..pass.unroll).flat_map(|item| load(step + lanes * item)).collect(), pass.has_positions);
         });
+        if pass.is_ragged {
+            k.for_range(lane..Expr::constant(width as u32 - 1), lanes, |depth| {
+                challenge([depth, len - 1 - depth].map(|at| (values.load(start + at), at)).into(), true);
+            });
+        }
         k.for_range(0.into()..team_bits, 1, |bit| {
             let partner = k.lane() ^ (1 << bit);
             challenge(vec![(k.shuffle(leader.get(), partner), k.shuffle(leader_at.get(), partner))], true);

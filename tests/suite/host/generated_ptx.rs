@@ -58,6 +58,8 @@ pub fn programs() {
     ops::median(stream, x, 0).unwrap();
     ops::histogram(stream, x, 10, 0.0..=1.0).unwrap();
     ops::argmax(stream, &x.reshape([1 << 14, 4]).unwrap(), 0).unwrap();
+    ops::argmax(stream, &x.slice(0, ..2026).unwrap(), 0).unwrap();
+    ops::sum(stream, &stream.zeros::<f16>([16, 1 << 14]).unwrap(), 0).unwrap();
     ops::scatter_add_or_skip(stream, &mut stream.zeros([9]).unwrap(), 0, keys, x).unwrap();
     let bytes = ops::Quantized::new(stream.zeros::<warpline::e4m3>([2, 8]).unwrap(), stream.zeros([2]).unwrap());
     ops::dequantize(stream, &bytes.unwrap()).unwrap();

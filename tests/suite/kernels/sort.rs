@@ -12,6 +12,7 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 cases![
     sorts_are_stable_for_every_type_and_axis,
     selections_take_the_first_of_equals,
+    the_best_is_found_at_every_place_of_a_ragged_row,
     each_key_width_takes_each_path,
     short_rows_of_every_padding_are_stable,
     a_large_sort_of_pairs_matches,
@@ -137,7 +138,29 @@ fn selections_take_the_first_of_equals(target: &Target) -> Outcome {
     Ok(())
 }
 
-/// Small enough for racecheck, which takes many minutes over the two tests above.
+/// Such rows start anywhere in a packet, and each row's neighbours hold something better.
+fn the_best_is_found_at_every_place_of_a_ragged_row(target: &Target) -> Outcome {
+    fn run<T: Number>(stream: &Stream) -> Outcome {
+        for len in [17, 33, 65, 67, 71, 2026, 9001] {
+            let places = Vec::from_iter((0..9).chain([len / 2]).chain(len - 9..len).flat_map(|place| [place; 9]));
+            let row = |(row, &place): (usize, &usize)| {
+                let best = (1 + row % 5 * 20) as f64;
+                (0..len).map(move |at| T::nearest_to(if at == place || at == place + 5 { best } else { 0.0 }))
+            };
+            let x = stream.upload(&Vec::from_iter(places.iter().enumerate().flat_map(row)), [places.len(), len])?;
+            let wanted = Vec::from_iter(places.iter().map(|&place| place as u32));
+            assert_same_bits(&read(stream, &ops::argmax(stream, &x, 1)?)?, &wanted, &format!("{x:?}"));
+            let first_zeros = Vec::from_iter(places.iter().map(|&place| u32::from(place == 0)));
+            assert_same_bits(&read(stream, &ops::argmin(stream, &x, 1)?)?, &first_zeros, &format!("{x:?}"));
+        }
+        Ok(())
+    }
+    let stream = &target.stream()?;
+    for_types!(stream, run(stream), u8, f16, f32, f64);
+    Ok(())
+}
+
+/// Small enough for racecheck, which takes many minutes over the tests of every type.
 fn each_key_width_takes_each_path(target: &Target) -> Outcome {
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(36));
     for_types!(stream, check_rows_of(stream, rng, &[100, 1500, 9001]), u8, f16, f32, f64);
