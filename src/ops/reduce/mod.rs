@@ -1,5 +1,6 @@
 //! Reductions: sum, mean, minimum and maximum, by a tree of one or more passes.
 
+pub(super) mod columns;
 mod over;
 mod plan;
 mod variance;
@@ -163,6 +164,19 @@ fn reduce(
         return stream.output(dtype, &shape);
     }
     let mut input = as_three_axes(stream, x, axis)?;
+    let swap_last_axes = |x: &Tensor| x.view(x.layout().select([0, 2, 1]));
+    // The usual reduction is along rows, and is spared the view.
+    if !orders && axis.is_some() && input.strides()[1] == 1 {
+        let matrices = swap_last_axes(&input);
+        match columns::lanes(stream.capabilities(), &matrices) {
+            Some(1) => {
+                let divisor = if op == Op::Mean { count } else { 1 };
+                return columns::sum(stream, &matrices, 1, divisor, dtype)?.reshape(shape);
+            }
+            Some(lanes) => input = swap_last_axes(&columns::sum(stream, &matrices, lanes, 1, DType::F32)?),
+            None => {}
+        }
+    }
     loop {
         let pass = Pass::plan(stream.capabilities(), input.layout(), input.dtype().size());
         let (outer, inner) = (input.shape()[0], input.shape()[1]);

@@ -11,6 +11,7 @@ cases![
     every_type_and_axis_matches_the_host,
     widening_sums_match_the_host,
     means_match_the_host,
+    columns_of_halves_match_the_host,
     nan_infinity_and_signed_zero_follow_numpy,
     empty_arrays_follow_numpy,
     bad_arguments_are_refused,
@@ -103,6 +104,27 @@ fn means_match_the_host(target: &Target) -> Outcome {
     assert_eq!(read(stream, &ops::mean(stream, &large, None)?)?, [f16::from_f32(60_000.0)]);
     assert_eq!(read(stream, &ops::sum(stream, &large, None)?)?, [f16::INFINITY]);
     Ok(())
+}
+
+/// Large enough to be summed in packets, in one pass, two or three.
+fn columns_of_halves_match_the_host(target: &Target) -> Outcome {
+    fn run<T: Number<Wide = Complex<f64>>>(stream: &Stream, rng: &mut Rng) -> Outcome {
+        for shape @ [_, len, _] in [[1, 2, 140_008], [5, 61, 1000], [3, 129, 808], [2, 1793, 104], [1, 300_001, 8]] {
+            let host = Array::<T>::random(rng, &shape);
+            let (x, (kept, lines), case) = (host.upload(stream)?, host.lines(Some(1)), format!("{shape:?}"));
+            let (wanted, slack) = (Vec::from_iter(lines.iter().map(|line| total(line))), 16.0 * (len as f64).sqrt());
+            let (sum, wide) = (ops::sum(stream, &x, 1)?, ops::sum_as(stream, &x, 1, DType::F32)?.typed::<f32>()?);
+            assert_eq!([sum.shape(), wide.shape()], [&kept[..]; 2]);
+            assert_near(&read(stream, &sum)?, &wanted, slack, &case);
+            assert_near(&read(stream, &wide)?, &wanted, slack, &case);
+            let means = Vec::from_iter(wanted.iter().map(|sum| sum / len as f64));
+            assert_near(&read(stream, &ops::mean(stream, &x.permute([0, 2, 1])?, -1)?)?, &means, 4.0, &case);
+        }
+        Ok(())
+    }
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(51));
+    run::<f16>(stream, rng)?;
+    run::<bf16>(stream, rng)
 }
 
 fn nan_infinity_and_signed_zero_follow_numpy(target: &Target) -> Outcome {
