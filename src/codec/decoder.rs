@@ -8,8 +8,8 @@ use super::decompress::decode;
 use super::pipeline::Pipeline;
 use super::progress::{Counted, Failure, Progress};
 use super::verify::{Batch, Ready, Verifier};
-use super::{Chunk, batch_bytes};
-use crate::{DType, Engine};
+use super::{Chunk, TILE_BYTES, batch_bytes, stream_tiles};
+use crate::{Capabilities, DType, Engine};
 
 /// Bounds a batch of tiny blocks.
 const MAX_ITEMS: usize = 1 << 14;
@@ -77,7 +77,7 @@ impl<R: Read> Decoder<R> {
         stored.clear();
         let (mut items, mut chunks, mut room) = (Vec::new(), Vec::new(), 0);
         while let Some(parser) = &mut self.parser
-            && stored.len().max(room) < batch_bytes(self.engine.capabilities())
+            && !fills_batch(self.engine.capabilities(), stored.len().max(room), items.len())
             && items.len() < MAX_ITEMS
         {
             let item = parser.next(&mut self.source, &mut stored)?;
@@ -89,21 +89,29 @@ impl<R: Read> Decoder<R> {
             items.extend(item);
         }
 
-        let mut on_device = None;
+        // A batch of raw blocks gives the device nothing to do.
+        let mut finish = None;
         if let Some(last) = chunks.last() {
             let stream = self.engine.stream()?;
             let input = stream.upload(&stored[..last.stored.end], [last.stored.end])?;
             let mut output = stream.output(DType::U8, &[room])?;
-            on_device = Some((decode(&stream, self.format.codec(), &input, &chunks, &mut output)?, output, stream));
+            let outcomes = decode(&stream, self.format.codec(), &input, &chunks, &mut output)?;
+            finish = Some(move |plain| outcomes.zip(stream.download_over(&output.cast(), plain)).wait());
         }
         Ok(self.in_flight.push(move |verifier| {
-            let (outcomes, decoded) = match on_device {
-                Some((outcomes, output, stream)) => outcomes.zip(stream.download_over(&output.cast(), plain)).wait()?,
+            let (outcomes, decoded) = match finish {
+                Some(finish) => finish(plain)?,
                 None => (Vec::new(), plain),
             };
             verifier.check(Batch { stored, items, chunks, outcomes, decoded })
         })?)
     }
+}
+
+/// A block is one warp's work, so a batch of large blocks needs more bytes to keep the device as busy.
+fn fills_batch(device: &Capabilities, bytes: usize, blocks: usize) -> bool {
+    let tiles = stream_tiles(device);
+    bytes >= if blocks >= tiles { tiles * TILE_BYTES } else { batch_bytes(device) }
 }
 
 impl<R: Read> BufRead for Decoder<R> {

@@ -6,7 +6,7 @@ use std::{fmt, mem};
 use super::container::{Format, Framer};
 use super::pipeline::Pipeline;
 use super::progress::{Counted, Failure, Progress};
-use super::{Compressed, TILE_BYTES, batch_bytes, compress};
+use super::{Compressed, TILE_BYTES, compress, stream_tiles};
 use crate::Engine;
 
 const WRITE_BYTES: usize = 1 << 20;
@@ -87,7 +87,7 @@ impl<W: Write> Encoder<W> {
 
     fn accept(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.format.check_fits(self.accepted + bytes.len() as u64)?;
-        let full = batch_bytes(self.engine.capabilities());
+        let full = stream_tiles(self.engine.capabilities()) * TILE_BYTES;
         let taken = bytes.len().min(full - self.filling.plain.len());
         self.filling.plain.extend_from_slice(&bytes[..taken]);
         self.accepted += taken as u64;

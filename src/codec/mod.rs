@@ -74,7 +74,13 @@ pub struct Chunk {
     pub plain: Range<usize>,
 }
 
-/// The plain bytes of a stream's batch. A small device gets less, so that it still answers soon.
+/// The most plain bytes that a batch aims for. A small device gets less, so that it still answers soon.
 fn batch_bytes(device: &Capabilities) -> usize {
     (4 * device.multiprocessors).clamp(16, 512) * TILE_BYTES
+}
+
+/// The tiles in a stream's batch. The host bounds a stream's speed, and a larger batch would only delay the first
+/// write.
+fn stream_tiles(device: &Capabilities) -> usize {
+    device.multiprocessors.clamp(16, 128)
 }
