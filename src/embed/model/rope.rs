@@ -11,7 +11,10 @@ const TRAINED: &str = "original_max_position_embeddings";
 impl Config {
     /// The frequencies of a model whose layers all share them. `base` is the family's default `rope_theta`.
     pub fn rotary(&self, head_size: usize, base: f64) -> Result<Frequencies> {
-        let stated = if self.json["rope_scaling"].is_null() { "rope_parameters" } else { "rope_scaling" };
+        // transformers takes an empty `rope_scaling` for none.
+        let is_unscaled =
+            self.json["rope_scaling"].as_object().map_or(self.json["rope_scaling"].is_null(), Map::is_empty);
+        let stated = if is_unscaled { "rope_parameters" } else { "rope_scaling" };
         self.frequencies(&self.json[stated], head_size, self.number_or("rope_theta", base)?)
     }
 

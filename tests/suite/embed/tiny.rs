@@ -301,6 +301,11 @@ fn older_configurations_mean_the_same(target: &Target) -> Outcome {
     let own =
         json!({"model_type": "new", "position_embedding_type": "rope", "rope_scaling": {"type": "ntk", "factor": 16}});
     assert_eq!(vectors("gte", own)?, vectors("gte", json!({"rope_scaling": {"type": "linear", "factor": 2}}))?);
+    let beside_empty = json!({"rope_scaling": {}, "rope_parameters": {"rope_type": "linear", "factor": 2}});
+    assert_eq!(
+        vectors("llama", beside_empty)?,
+        vectors("llama", json!({"rope_scaling": {"type": "linear", "factor": 2}}))?
+    );
     // transformers 5 saves Gemma's rotary settings by layer type.
     let by_type = json!({"rope_parameters": {
         "full_attention": {"rope_type": "default", "rope_theta": 500},
