@@ -18,6 +18,8 @@ struct Printer<'a> {
     /// Stores with their guards, held back while only arithmetic and loads of inputs follow. Drivers neither move such
     /// a load above a store, nor merge branches on one guard.
     held: Vec<(Id, String)>,
+    /// From this step on, a barrier must order the accesses to buffers too, which costs more.
+    orders_buffers_from: usize,
 }
 
 pub fn module(code: &Code) -> Result<String> {
@@ -26,9 +28,10 @@ pub fn module(code: &Code) -> Result<String> {
     let (shuffles, calls) = (has(|step| step.op == Op::Shuffle), has(|step| matches!(step.op, Op::Call(_))));
     let has_f64 = has(|step| step.kind == Kind::F64) || code.memories.iter().any(|memory| memory.cell == Kind::F64);
 
-    let bindings = (0..code.memories.len()).map(|memory| Binding::new(code, memory)).collect();
+    let bindings = Vec::from_iter((0..code.memories.len()).map(|memory| Binding::new(code, memory)));
+    let orders_buffers_from = first_hazard(&steps, &bindings);
     let text = if has_f64 { "enable wgpu_f64;\n" } else { "" }.into();
-    let mut printer = Printer { code, bindings, text, depth: 1, held: Vec::new() };
+    let mut printer = Printer { code, bindings, text, depth: 1, held: Vec::new(), orders_buffers_from };
     printer.text.extend(printer.bindings.iter().map(Binding::declare));
     printer.text += "\n@compute @workgroup_size(THREADS)\n";
     printer.text +=
@@ -94,7 +97,7 @@ impl Printer<'_> {
             Op::Loop => "loop {".into(),
             Op::While => format!("if !v{a} {{ break; }}"),
             Op::End => "}".into(),
-            Op::Barrier if self.reads_what_it_writes() => "storageBarrier(); workgroupBarrier();".into(),
+            Op::Barrier if id >= self.orders_buffers_from => "storageBarrier(); workgroupBarrier();".into(),
             Op::Barrier => "workgroupBarrier();".into(),
             _ => format!("let v{id} = {};", wgsl_step::expression(code, step)?),
         };
@@ -102,10 +105,24 @@ impl Printer<'_> {
         self.depth += usize::from(matches!(step.op, Op::If | Op::Else | Op::Loop));
         Ok(())
     }
+}
 
-    /// Whether a barrier must order the accesses to a buffer too, which costs more.
-    fn reads_what_it_writes(&self) -> bool {
-        let is_output = |binding: &&Binding<'_>| matches!(binding.memory.space, Space::Global { writes: true, .. });
-        self.bindings.iter().filter(is_output).any(|binding| binding.is_read)
+/// The first step that can run after an access to an output.
+fn first_hazard(steps: &[(usize, Step)], bindings: &[Binding<'_>]) -> usize {
+    let is_output = |binding: &Binding<'_>| matches!(binding.memory.space, Space::Global { writes: true, .. });
+    let mut open = Vec::new();
+    for (id, step) in steps {
+        match step.op {
+            Op::If | Op::Loop => open.push((step.op == Op::Loop).then_some(*id)),
+            Op::End => drop(open.pop()),
+            Op::Load(access) | Op::Store(access) | Op::Atomic(access, _)
+                if is_output(&bindings[usize::from(access.memory)]) =>
+            {
+                // The outermost loop comes round to its own start.
+                return open.into_iter().flatten().next().unwrap_or(*id);
+            }
+            _ => {}
+        }
     }
+    usize::MAX
 }

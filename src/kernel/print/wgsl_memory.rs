@@ -5,8 +5,6 @@ use crate::kernel::ir::{Access, Atomic, Code, Memory, NONE, Op, Space, Step};
 
 pub struct Binding<'a> {
     pub memory: &'a Memory,
-    /// Whether the kernel loads from it, or has atomics on it.
-    pub is_read: bool,
     number: usize,
     /// The cells in each of the array's items.
     cells: usize,
@@ -27,7 +25,7 @@ impl<'a> Binding<'a> {
         // A store to part of a vector may rewrite all of it.
         let cells =
             if memory.is_read_only() || widths().all(|cells| cells == widest) && !is_atomic { widest } else { 1 };
-        Self { memory, is_read: accesses.iter().any(|(_, op)| !matches!(op, Op::Store(_))), number, cells, is_atomic }
+        Self { memory, number, cells, is_atomic }
     }
 
     fn type_of(&self, cells: usize) -> String {

@@ -134,6 +134,20 @@ fn a_barrier_orders_a_buffer_too(target: &Target) -> Outcome {
     let mut y = warpline::ops::arange(stream, 0, 256, 1)?;
     rotate.launch(stream, Grid::blocks(1), (&mut y,))?;
     assert!(read(stream, &y)?.into_iter().eq((200..256).chain(0..200)));
+
+    // Two stores need their order too, and a software adapter would keep it by luck.
+    let overwrite = kernel::define("overwrite", |k: Context, y: Out<u32>| {
+        k.barrier();
+        k.for_range(0..256, 100, |turn| {
+            k.barrier();
+            y.store((k.thread() + turn) % k.threads(), k.thread());
+        });
+    })?;
+    overwrite.launch(stream, Grid::blocks(1), (&mut y,))?;
+    assert!(read(stream, &y)?.into_iter().eq((56..256).chain(0..56)));
+    if let warpline::AutoRepresentation::Wgsl(text) = overwrite.representation(stream.engine())? {
+        assert_eq!(text.matches("storageBarrier").count(), 1, "{text}");
+    }
     Ok(())
 }
 
