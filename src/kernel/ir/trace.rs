@@ -204,7 +204,8 @@ impl Trace {
     }
 
     pub fn open_scope(&mut self, site: Site) {
-        if self.open.len() > MAX_DEPTH {
+        // The whole kernel and the guard of a folded grid are scopes too, and not the author's.
+        if self.open.len() > MAX_DEPTH + 1 {
             self.fail_at(site, Error::InvalidInput(format!("branches and loops nest at most {MAX_DEPTH} deep")));
         }
         self.open.push(self.scopes.len());

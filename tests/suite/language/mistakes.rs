@@ -74,7 +74,8 @@ fn other_mistakes_name_their_line(target: &Target) -> Outcome {
             k.when(k.thread().lt(depth), || nest(k, depth - 1));
         }
     }
-    assert_fails!(define(|k, _, _| nest(k, 40)), InvalidInput, "32 deep");
+    define(|k, _, _| nest(k, 32))?;
+    assert_fails!(define(|k, _, _| nest(k, 33)), InvalidInput, "32 deep");
     assert_fails!(kernel::define("two words", |_: Context, _: In<u32>| ()), InvalidInput, "name");
     assert_fails!(kernel::builder("none").threads(0).define(|_: Context, _: In<u32>| ()), InvalidInput, "not 0");
     Ok(())
