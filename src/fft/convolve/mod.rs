@@ -139,8 +139,9 @@ fn convolution(
 
 /// The `kept` points of a full convolution of `len`.
 fn by_spectra(stream: &Stream, a: &Tensor, b: &Tensor, len: usize, kept: Range<usize>) -> Result<Tensor> {
-    // The circular convolution may be shorter than `len`, as long as its wrap-around lands on dropped points.
-    let axes = || Axes::from(-1).lengths([lengths::padded(len - kept.start)]);
+    // The circular convolution may be shorter than `len`, as long as it holds the kept points, and its wrap-around
+    // lands on dropped ones.
+    let axes = || Axes::from(-1).lengths([lengths::padded((len - kept.start).max(kept.end))]);
     let is_complex = a.dtype().is_complex();
     let spectrum = |x: &Tensor| if is_complex { fft(stream, x, axes()) } else { rfft(stream, x, axes()) };
     let product: Tensor = ops::map(stream, (&spectrum(a)?, &spectrum(b)?), |(a, b)| a * b)?;

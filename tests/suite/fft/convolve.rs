@@ -14,6 +14,7 @@ use crate::support::{Outcome, Target, assert_fails, cases};
 cases![
     direct_sums_match_for_every_type_and_length,
     transforms_match_the_sums,
+    a_correlation_may_fill_its_transform,
     leading_axes_broadcast_from_any_view,
     a_bad_sample_spoils_only_its_own_sums,
     a_bad_tap_spares_the_ends,
@@ -80,6 +81,16 @@ fn transforms_match_the_sums(target: &Target) -> Outcome {
         check::<f32>(stream, rng, ConvolveMethod::Fft, &[lengths])?;
         check::<C32>(stream, rng, ConvolveMethod::Fft, &[lengths])
     })
+}
+
+/// With the shorter operand first, the middle of an even overlap lies one point later, just past 512.
+fn a_correlation_may_fill_its_transform(target: &Target) -> Outcome {
+    let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(48));
+    let (a, mut b) = (Array::<f32>::random(rng, &[258]), Array::<f32>::random(rng, &[384]));
+    let got = fft::correlate(stream, &a.upload(stream)?, &b.upload(stream)?, Overlap::Same)?;
+    b.values.reverse();
+    let wanted = Array { values: sums(&a, &b, Overlap::Full).values[129..513].into(), shape: vec![384] };
+    assert_matches(stream, &got, &wanted, "258 with 384")
 }
 
 fn leading_axes_broadcast_from_any_view(target: &Target) -> Outcome {
