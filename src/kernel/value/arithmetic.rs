@@ -27,7 +27,12 @@ impl<T> Expr<T> {
         // The divisor is scaled by its larger part, so that its square cannot overflow.
         let scale = other.re.apply(Op::Abs).max(other.im.apply(Op::Abs));
         let is_zero = scale.eq(scale.literal(0.0));
-        let unit = Self::new(self.dtype, other.re / scale, -other.im / scale);
+        // The larger part becomes its sign, since an infinite one could not be divided.
+        let scaled = |part: Real| {
+            let sign = part.lt(part.literal(0.0)).select(part.literal(-1.0), part.literal(1.0));
+            part.apply(Op::Abs).eq(scale).select(sign, part / scale)
+        };
+        let unit = Self::new(self.dtype, scaled(other.re), -scaled(other.im));
         let (top, bottom) = (self.product(unit), other.re * unit.re - other.im * unit.im);
         top.by_parts(self, |top, own| is_zero.select(own, top) / is_zero.select(scale, bottom))
     }

@@ -40,7 +40,9 @@ impl<T> Expr<T> {
     pub fn exp(self) -> Self {
         let size = self.only(!self.dtype.is_integer(), "exp").call("exp");
         if self.dtype.is_complex() {
-            return Self::new(self.dtype, size * self.im.call("cos"), size * self.im.call("sin"));
+            // A real argument gives a real result, also where that overflows.
+            let im = self.im.eq(self.im.literal(0.0)).select(self.im, size * self.im.call("sin"));
+            return Self::new(self.dtype, size * self.im.call("cos"), im);
         }
         self.with(size)
     }

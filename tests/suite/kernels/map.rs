@@ -210,6 +210,11 @@ fn complex_functions_match_the_host(target: &Target) -> Outcome {
         "",
     );
     assert_near(&read(stream, &ops::map(stream, &edges, |z| z / (z + 0))?)?[..1], &[1.0.into()], 4.0, "no overflow");
+    let (inf, zero) = (f32::INFINITY, Complex::new(0.0, 0.0));
+    let large = [(inf, 0.0), (-inf, 2.0), (3.0, -inf), (1000.0, 0.0)].map(|(re, im)| Complex::new(re, im));
+    let large = stream.upload(&large, [4])?;
+    assert_eq!(read(stream, &ops::map(stream, (&x.slice(0, ..4)?, &large), |(x, z)| x / z)?)?[..3], [zero; 3]);
+    assert_eq!(read(stream, &ops::map(stream, &large, |z| z.exp())?)?[3], Complex::new(inf, 0.0));
     Ok(())
 }
 
