@@ -87,11 +87,15 @@ pub fn quantiles<T>(
 }
 
 /// `low + weight * (high - low)`, computed from the nearer end so that both ends are exact. A weighted mean serves
-/// where the difference overflows.
+/// where the difference overflows, and halfway, where it rounds only once.
 fn between(low: Expr<Untyped>, high: Expr<Untyped>, weight: f64) -> Expr<Untyped> {
-    let gap = high - low;
-    let near = if weight < 0.5 { low + gap * weight } else { high - gap * (1.0 - weight) };
-    low.eq(high).select(low, gap.lt(f64::INFINITY).select(near, low * (1.0 - weight) + high * weight))
+    let (gap, mean) = (high - low, low * (1.0 - weight) + high * weight);
+    let near = match weight {
+        ..0.5 => low + gap * weight,
+        0.5 => mean,
+        _ => high - gap * (1.0 - weight),
+    };
+    low.eq(high).select(low, gap.lt(f64::INFINITY).select(near, mean))
 }
 
 /// Three columns: each row's element at each of the `ranks`, and a flag that is NaN where the row holds a NaN.

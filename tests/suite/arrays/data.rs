@@ -14,6 +14,7 @@ cases![
     bins_of_any_number_are_counted,
     searches_use_the_held_tree_or_none,
     long_rows_select_their_quantiles,
+    a_median_across_zero_keeps_its_digits,
     skewed_segments_and_scatters_sum_and_repeat,
     data_operations_cross_a_binding,
     a_graph_holds_those_that_only_enqueue,
@@ -105,6 +106,13 @@ fn searches_use_the_held_tree_or_none(target: &Target) -> Outcome {
     }
     let (stream, rng) = (&target.stream()?, &mut Rng::with_seed(213));
     for_types!(stream, run(stream, rng), f16, u32, f64);
+    Ok(())
+}
+
+fn a_median_across_zero_keeps_its_digits(target: &Target) -> Outcome {
+    let (stream, above) = (&target.stream()?, 1.0 + f32::EPSILON);
+    let medians = ops::median(stream, &stream.upload(&[above, -1.0, f32::MAX, f32::MAX / 2.0], [2, 2])?, 1)?;
+    assert_eq!(read(stream, &medians)?, [f32::EPSILON / 2.0, f32::MAX * 0.75]);
     Ok(())
 }
 
