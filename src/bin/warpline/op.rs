@@ -75,6 +75,7 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
 
     let is_weighted = *name == Name::Bincount && arrays.len() == 2;
     ensure!(!is_weighted || arrays[0].shape == arrays[1].shape, "the weights must have the shape of the first input");
+    ensure!(!is_weighted || !arrays[1].dtype.is_complex(), "the weights must be real, not {}", arrays[1].dtype);
     let given = arrays.iter().map(|array| array.dtype).fold(arrays[0].dtype, array::promote);
     let mut dtype = if is_weighted { DType::F64 } else { given };
     if name.needs_floats() && dtype.is_integer() {
@@ -89,6 +90,10 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
     }
     let totals = (matches!(name, Name::Sum | Name::Cumsum) && dtype.is_integer())
         .then(|| integer_totals(&arrays[0], device, notes));
+    let is_whole = *name == Name::Convolve && given.is_integer();
+    if is_whole {
+        notes.extend(inexact_sums(&arrays, dtype));
+    }
     let was_finite = dtype != wide && arrays.iter().all(|array| count_non_finite(array) == 0);
 
     let stream = &engine.stream()?.named("op");
@@ -113,8 +118,8 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
     if totals.is_some() {
         values = values.map(|values| values.convert(DType::I64)).transpose()?;
     }
-    if *name == Name::Convolve && given.is_integer() {
-        values = values.map(|sums| whole_sums(&sums, notes)).transpose()?;
+    if is_whole {
+        values = values.as_ref().map(whole_sums).transpose()?;
     }
     if let Some(count @ 1..) = values.iter().filter(|_| was_finite).map(count_non_finite).next() {
         notes.push(format!("{count} of the results are infinite or NaN in {dtype}, and may not be in {wide}"));
@@ -142,14 +147,22 @@ fn integer_totals(array: &Array, device: &Capabilities, notes: &mut Vec<String>)
 }
 
 /// A convolution of integers is made in floats, and given as `i64`, like their other sums.
-fn whole_sums(sums: &Array, notes: &mut Vec<String>) -> Result<Array> {
-    let exact = 2.0_f64.powi(if sums.dtype == DType::F64 { 53 } else { 24 });
+fn whole_sums(sums: &Array) -> Result<Array> {
     let values = Vec::from_iter(sums.scalars().map(|sum| sum.to_complex().re));
     ensure!(values.iter().all(|sum| sum.abs() < i64::MAX as f64), "a sum does not fit i64");
-    if values.iter().any(|sum| sum.abs() > exact) {
-        notes.push(format!("sums past {exact} are rounded, because the work is in {}", sums.dtype));
-    }
     Ok(Array::new(values.into_iter().map(|sum| sum as i64).collect(), sums.shape.clone(), false))
+}
+
+/// A note if a convolution's partial sums may pass the integers that `dtype` holds. Its results need not show that,
+/// since large terms can cancel.
+fn inexact_sums(operands: &[Array], dtype: DType) -> Option<String> {
+    let exact = 2.0_f64.powi(if dtype == DType::F64 { 53 } else { 24 });
+    let [(a_top, a_sum), (b_top, b_sum)] = [&operands[0], &operands[1]].map(|array| {
+        let sizes = array.scalars().map(|value| value.to_complex().re.abs());
+        sizes.fold((0.0, 0.0), |(top, sum), size| (size.max(top), sum + size))
+    });
+    ((a_top * b_sum).min(b_top * a_sum) > exact)
+        .then(|| format!("sums past {exact} are rounded, because the work is in {dtype}"))
 }
 
 fn count_non_finite(array: &Array) -> usize {

@@ -146,7 +146,16 @@ fn data_operations_take_numpys_arguments(target: &Target) -> Outcome {
             ["bincount bins.npy", "convolve bins.npy bins.npy"].contains(&line) || line.starts_with("search");
         assert!(!is_whole || descr == "i8", "{line} gave {descr}");
     }
-    for (line, words) in [("unique bins.npy --axis 0", "no --axis"), ("bincount sorted.npy", "bincount of f32")] {
+    folder.save("large.npy", &npy("<i8", false, "(2,)", bytemuck::cast_slice(&[(1_i64 << 30) + 1, 1 << 30])))?;
+    folder.save("step.npy", &npy("<i8", false, "(2,)", bytemuck::cast_slice(&[(1_i64 << 30) + 1, -1 << 30])))?;
+    assert!(folder.warnings("op convolve large.npy step.npy --mode valid -o out.npy")?.contains("are rounded"));
+    folder.save("three.npy", &npy("|u1", false, "(3,)", &[0, 1, 1]))?;
+    let refused = [
+        ("unique bins.npy --axis 0", "no --axis"),
+        ("bincount sorted.npy", "bincount of f32"),
+        ("bincount three.npy z.npy", "must be real"),
+    ];
+    for (line, words) in refused {
         let output = finish(&mut folder.command(&format!("op {line} -o out.npy")))?;
         assert!(!output.status.success() && String::from_utf8(output.stderr)?.contains(words), "{line}");
     }
