@@ -9,7 +9,7 @@ use crate::runtime::{Element, check_arithmetic};
 impl<T> Expr<T> {
     /// Converts as Rust's `as` does: floats round to the nearest, integers wrap, and a float made an
     /// integer is truncated and saturates, with 0 for a NaN. A complex number made real keeps its
-    /// real part.
+    /// real part. A half type is reached through `f32`, so a wider value rounds twice.
     pub fn cast<U: Element>(self) -> Expr<U> {
         self.cast_to(U::DTYPE)
     }
