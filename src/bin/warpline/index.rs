@@ -131,14 +131,14 @@ fn build(engine: &Engine, arguments: &Build, outputs: &mut Outputs, notes: &mut 
     let &[count, dimensions] = &vectors.shape[..] else {
         anyhow::bail!("{}: it has shape {:?}, and an index is built from a matrix", path.display(), vectors.shape);
     };
-    let ids = ids.as_ref().map_or_else(|| Ok((0..count as u64).collect()), |path| read_numbers(path, count, "ids"))?;
-    let labels = labels.as_ref().map_or_else(|| Ok(vec![0; count]), |path| read_numbers(path, count, "labels"))?;
-
     let metric = [index::Metric::Dot, index::Metric::Cosine, index::Metric::L2][*metric as usize];
     let kind = [index::Kind::Exact, index::Kind::Quantized, index::Kind::Clustered][*kind as usize];
     let dtype = dtype.map(|dtype| [DType::F16, DType::BF16, DType::F32][dtype as usize]);
     let options = Options::new(dimensions).metric(metric).kind(kind).note(note);
     let index = Index::new(engine, dtype.into_iter().fold(options, Options::dtype))?;
+    // Only now is `count` known to fit in memory: a file of no columns can state any number of rows.
+    let ids = ids.as_ref().map_or_else(|| Ok((0..count as u64).collect()), |path| read_numbers(path, count, "ids"))?;
+    let labels = labels.as_ref().map_or_else(|| Ok(vec![0; count]), |path| read_numbers(path, count, "labels"))?;
     index.add_labeled(&ids, &labels, vectors.values::<f32>())?;
     let written = outputs.write(output, |file| Ok(index.write_to(file)?));
     written.with_context(|| format!("cannot write {}", output.display()))?;

@@ -47,12 +47,14 @@ fn bad_input_gives_one_line_and_no_file(target: &Target) -> Outcome {
     folder.save("v.npy", &npy("<f4", false, "(3, 2)", &bytes(ROWS, f32::to_le_bytes)))?;
     folder.save("wide.npy", &npy("<f4", false, "(2, 3)", &bytes(ROWS, f32::to_le_bytes)))?;
     folder.save("nan.npy", &npy("<f4", false, "(2, 2)", bytemuck::cast_slice(&[1.0, 2.0, f32::NAN, 0.0])))?;
+    folder.save("hollow.npy", &npy("<f4", false, "(1000000000000, 0)", &[]))?;
     folder.save("twice.npy", &integers("(3,)", &[4, 5, 4]))?;
     folder.save("negative.npy", &integers("(3,)", &[4, -5, 6]))?;
     folder.warnings("index build v.npy -o index")?;
     folder.save("cut", &fs::read(folder.path().join("index"))?[..200])?;
     let wanted = [
         ("build twice.npy", "matrix"),
+        ("build hollow.npy", "dimensions, not 0"),
         ("build nan.npy", "row 1, with id 1, has a NaN"),
         ("build v.npy --ids twice.npy", "id 4"),
         ("build v.npy --ids negative.npy", "it has -5"),
