@@ -62,6 +62,11 @@ pub fn parse(bytes: &[u8]) -> Result<(Options, Vec<Stored<'_>>)> {
     options.check().map_err(|error| damaged(error.to_string()))?;
     let count: usize = setting(&settings, "segments", |text| text.parse().ok())?;
     let segments = (0..count).map(|number| tensors.segment(&options, number)).collect::<Result<Vec<_>>>()?;
+    // Tensors that no segment has taken would be lost in silence.
+    let taken = segments.iter().map(|it| 3 + 2 * usize::from(it.codes.is_some()) + 3 * usize::from(it.lists.is_some()));
+    if 1 + taken.sum::<usize>() != tensors.metadata.tensors().len() {
+        return Err(damaged(format!("it has tensors that belong to none of its {count} segments")));
+    }
     let mut ids = Vec::from_iter(segments.iter().flat_map(|segment| segment.ids.iter().copied()));
     ids.sort_unstable();
     match ids.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -112,11 +117,10 @@ impl<'a> Tensors<'a> {
             if offsets[0] != 0 || offsets[pieces] as usize != rows || !offsets.windows(2).all(is_sound) {
                 return Err(damaged(format!("{} do not cut its rows into pieces", name("offsets"))));
             }
-            Ok(StoredLists {
-                centroids,
-                offsets,
-                probes: self.values::<u32>(&name("probes"), Dtype::U32, 1)?[0] as usize,
-            })
+            match self.values::<u32>(&name("probes"), Dtype::U32, 1)?[0] as usize {
+                0 => Err(damaged(format!("{} is 0", name("probes")))),
+                probes => Ok(StoredLists { centroids, offsets, probes }),
+            }
         };
         Ok(Stored {
             ids,

@@ -107,6 +107,11 @@ fn a_cut_or_altered_file_is_refused(target: &Target) -> Outcome {
     assert_fails!(replaced(br#"index":"1""#, br#"index":"2""#)?, Unsupported, r#"version "2""#);
     assert_fails!(replaced(b"warpline_index", b"something_else")?, Corrupt, "not a snapshot");
     assert_fails!(replaced(&(1_u64 << 63).to_le_bytes(), &u64::MAX.to_le_bytes())?, Corrupt, "twice");
+    assert_fails!(replaced(br#"segments":""#, br#"segments":"0"#)?, Corrupt, "none of its 0 segments");
+    let (mut clustered, (header, metadata)) = (SAMPLES[2].0.to_vec(), SafeTensors::read_metadata(SAMPLES[2].0)?);
+    let probes = metadata.tensors().into_iter().find(|(name, _)| name.ends_with("probes")).unwrap().1.data_offsets;
+    clustered[8 + header..][probes.0..probes.1].fill(0);
+    assert_fails!(load(target, &with_checksum(clustered))?, Corrupt, "probes is 0");
     assert_fails!(Index::load(target.open()?, std::env::temp_dir()), Io, "folder");
     assert_fails!(Index::load(target.open()?, "no such index"), Io, "no such index");
     Ok(())
