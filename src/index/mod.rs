@@ -67,6 +67,8 @@ struct Handle {
     thread: Option<Thread>,
     /// A change holds this throughout, so that changes take turns.
     turn: Mutex<()>,
+    /// Saves take turns too, or a slow one could put its older state over a later one's.
+    saving: Mutex<()>,
 }
 
 struct State {
@@ -121,7 +123,7 @@ impl Index {
         let queue = Arc::new(Queue::default());
         let (own_queue, own_state) = (queue.clone(), state.clone());
         let thread = start_thread("warpline-index", move || own_queue.serve(&own_state))?;
-        Ok(Self(Arc::new(Handle { state, queue, thread: Some(thread), turn: Mutex::new(()) })))
+        Ok(Self(Arc::new(Handle { state, queue, thread: Some(thread), turn: Mutex::new(()), saving: Mutex::new(()) })))
     }
 
     /// Adds a vector for each id, with the label 0. It replaces any that has that id already.
@@ -245,6 +247,7 @@ impl Index {
     /// the old.
     #[doc(alias = "write_index")]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let _saving = self.0.saving.lock();
         snapshot::save(path.as_ref(), |file| self.write_to(file))
     }
 
