@@ -7,8 +7,10 @@ use std::ops::Range;
 
 use super::scan::{self, Ranges};
 use super::store::{Best, Store, runs};
+use crate::backend::Grid;
 use crate::build::abi::DType;
 use crate::error::Result;
+use crate::kernel::{BuiltIn, Expr, In, Out, SUBGROUP};
 use crate::ops::matmul::scaled::scaled_product;
 use crate::ops::matmul::{Plan, Problem, Purpose, Scoring, Terms};
 use crate::ops::nearest::select;
@@ -81,10 +83,20 @@ impl Codes {
         })
     }
 
+    fn encode_queries(&self, stream: &Stream, store: &Store, queries: &Tensor) -> Result<(Tensor, Tensor<f32>)> {
+        if store.by_distance {
+            return encode(stream, queries, &self.centre);
+        }
+        let (mut centred, grid) =
+            (stream.empty(queries.shape())?, Grid::threads(queries.shape()[0] * SUBGROUP as usize));
+        STRETCH.launch(stream, (), grid, (&queries.clone().cast(), &self.centre, &mut centred))?;
+        quantize_as(stream, centred.as_untyped(), DType::I8)
+    }
+
     /// The group maxima of the quantised queries' scores, as `[queries, groups]`.
     fn maxima(&self, stream: &Stream, store: &Store, queries: &Tensor, group: usize) -> Result<Tensor> {
         let (count, rows) = (queries.shape()[0], store.rows());
-        let (codes, scales) = encode(stream, queries, &self.centre)?;
+        let (codes, scales) = self.encode_queries(stream, store, queries)?;
         let mut maxima = stream.output(DType::F32, &[count, rows.div_ceil(group)])?;
         if let Some(plan) = first_pass(stream, &codes, store)? {
             let (row_scales, column_scales) = (Some(&scales), Some(&self.scales));
@@ -112,3 +124,25 @@ fn first_pass(stream: &Stream, queries: &Tensor, store: &Store) -> Result<Option
     let purpose = Purpose::Maxima { needs_norms: false };
     Ok(Plan::new(stream, &Problem::new(&one_batch(queries)?, &one_batch(&store.vectors)?, purpose)))
 }
+
+type Stretch = (In<f32>, In<f32>, Out<f32>);
+
+/// Centres each query, with a subgroup for each. One that is much shorter than the centre would vanish in the rounding
+/// of the difference, so it is first stretched to the centre's size, which changes no rank by dot product.
+const STRETCH: BuiltIn<(), Stretch> = BuiltIn {
+    name: "stretch_queries",
+    threads: 256,
+    body: |k, (), (queries, centre, centred)| {
+        let (first, tops) = (k.thread_index() / SUBGROUP * centre.len(), [k.var(0.0_f32), k.var(0.0_f32)]);
+        k.for_range(k.lane()..centre.len(), SUBGROUP, |column| {
+            tops[0].set(tops[0].get().max(queries.load(first + column).abs()));
+            tops[1].set(tops[1].get().max(centre.load(column).abs()));
+        });
+        let [own, of_centre] = tops.map(|top| k.subgroup_reduce(top.get(), Expr::max));
+        let is_short = own.lt(of_centre) & own.ge(f32::MIN_POSITIVE);
+        k.for_range(k.lane()..centre.len(), SUBGROUP, |column| {
+            let value = queries.load(first + column);
+            centred.store(first + column, is_short.select(value / own * of_centre, value) - centre.load(column));
+        });
+    },
+};

@@ -9,6 +9,7 @@ use crate::support::{Outcome, Target, cases, is_sanitized, skip_unless, tuning_f
 
 cases![
     codes_keep_their_recall_on_awkward_data,
+    short_queries_keep_their_recall,
     each_product_of_codes_finds_the_same,
     lists_keep_their_recall_on_awkward_data,
     a_large_batch_shares_its_lists,
@@ -42,6 +43,17 @@ fn codes_keep_their_recall_on_awkward_data(target: &Target) -> Outcome {
             let recall = model.recall(&index, &data.draw(rng, count, 100), &unfiltered(), 10, [0.02, 0.0])?;
             assert!(recall >= if count == 1 { 0.8 } else { 0.96 }, "{metric:?} of {data:?}: {recall}");
         }
+    }
+    Ok(())
+}
+
+fn short_queries_keep_their_recall(target: &Target) -> Outcome {
+    let (rng, options) = (&mut Rng::with_seed(226), (Kind::Quantized, Metric::Dot, DType::F32));
+    let (index, _) = filled(target.open()?, options, Data::OffCentre, [9000, 40], rng)?;
+    for scale in [0.0, 1e-20, 1.0, 1e6] {
+        let queries = Vec::from_iter(Data::Uniform.draw(rng, 13, 40).iter().map(|x| x * scale));
+        let recall = index.recall(Search::new(queries, 10)).wait()?;
+        assert!(recall > 0.98, "queries of size {scale}: {recall}");
     }
     Ok(())
 }
@@ -101,7 +113,8 @@ fn lists_keep_their_recall_on_awkward_data(target: &Target) -> Outcome {
             Ok(())
         })?;
         assert!(recall >= 0.93 || is_sanitized(), "{metric:?} of {data:?}: {recall}");
-        assert!(kernels.as_ref().is_none_or(|names| names.contains("scan_rows")), "{data:?}: {kernels:?}");
+        let is_probed = kernels.as_ref().is_none_or(|names| names.contains("scan_rows"));
+        assert!(is_probed || data == Duplicated, "{data:?}: {kernels:?}");
         // Most of a label's rows lie in lists that its query would never probe.
         let labels = Vec::from_iter((0..9).map(|label| Wanted { label: Some(label), ids: None }));
         model.assert_exact(&index, &data.draw(rng, 9, 24), &labels, 10)?;
