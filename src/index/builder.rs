@@ -21,6 +21,8 @@ pub const MIN_TRAINED_ROWS: usize = 4096;
 /// The most elements that are moved at once.
 const MAX_CHUNK: usize = 1 << 24;
 const MAX_ROWS: usize = 1 << 24;
+/// How much finer the codes must become for a centre to be replaced.
+const MIN_GAIN: f32 = 1.25;
 /// The place of a row that is left out.
 const NOWHERE: u32 = u32::MAX;
 
@@ -59,6 +61,10 @@ impl Source<'_> {
         }
     }
 
+    fn codes(&self) -> Option<&Codes> {
+        if let Self::Held(segment) = self { segment.store.codes.as_ref() } else { None }
+    }
+
     /// The id and the label of a row, unless it is dead.
     fn entry(&self, row: usize) -> Option<(u64, u32)> {
         match self {
@@ -94,7 +100,7 @@ impl Builder<'_> {
         }
 
         let is_trained = ids.len() >= MIN_TRAINED_ROWS;
-        let has_codes = sources.iter().any(|source| matches!(source, Source::Held(held) if held.store.codes.is_some()));
+        let has_codes = sources.iter().any(|source| source.codes().is_some());
         let (mut lists, mut by_id) = (None, None);
         let store = match options.kind {
             Kind::Quantized if is_trained || has_codes => self.encode(sources, &places, ids.len())?,
@@ -147,8 +153,15 @@ impl Builder<'_> {
         let (mut in_sample, mut places) = (vec![NOWHERE; rows], places.to_vec());
         sample.iter().zip(0..).for_each(|(&row, place)| in_sample[row as usize] = place);
         renumber(&mut places, &in_sample);
-        let medians = ops::median(self.stream, &self.collect(sources, &places, sample.len(), DType::F32)?, 0)?;
-        self.stream.contiguous(&medians).map(Tensor::cast)
+        let (stream, sample) = (self.stream, self.collect(sources, &places, sample.len(), DType::F32)?.cast::<f32>());
+        let medians = stream.copy(&ops::median(stream, &sample, 0)?)?;
+        let Some(old) = sources.iter().find_map(Source::codes).map(|codes| &codes.centre) else { return Ok(medians) };
+        // A new centre rounds every code once more, so it must make a typical row's steps clearly finer.
+        let reach = |centre: &Tensor<f32>| {
+            let gaps = ops::map(stream, (&sample, centre), |(x, centre)| (x - centre).abs())?;
+            stream.download(&ops::median(stream, &ops::max(stream, &gaps, 1)?, 0)?).wait().map(|reach| reach[0])
+        };
+        Ok(if reach(old)? > MIN_GAIN * reach(&medians)? { medians } else { old.clone() })
     }
 
     /// Calls `put` for each chunk of the sources' rows, with the rows as `dtype` and their places in the new segment.

@@ -10,6 +10,7 @@ use crate::support::{Outcome, Target, cases, is_sanitized, skip_unless, tuning_f
 cases![
     codes_keep_their_recall_on_awkward_data,
     short_queries_keep_their_recall,
+    retraining_does_not_round_settled_codes_again,
     each_product_of_codes_finds_the_same,
     lists_keep_their_recall_on_awkward_data,
     a_large_batch_shares_its_lists,
@@ -54,6 +55,18 @@ fn short_queries_keep_their_recall(target: &Target) -> Outcome {
         let queries = Vec::from_iter(Data::Uniform.draw(rng, 13, 40).iter().map(|x| x * scale));
         let recall = index.recall(Search::new(queries, 10)).wait()?;
         assert!(recall > 0.98, "queries of size {scale}: {recall}");
+    }
+    Ok(())
+}
+
+fn retraining_does_not_round_settled_codes_again(target: &Target) -> Outcome {
+    let (rng, options) = (&mut Rng::with_seed(227), (Kind::Quantized, Metric::L2, DType::F32));
+    let (index, _) = filled(target.open()?, options, Data::Clumped, [5000, 24], rng)?;
+    let search = Search::new(Data::Clumped.draw(rng, 2, 24), 10);
+    let before = index.search(search.clone()).wait()?.concat();
+    (0..3).try_for_each(|_| index.retrain())?;
+    for (old, new) in before.iter().zip(index.search(search).wait()?.concat()) {
+        assert!(old.id == new.id && (old.score - new.score).abs() < 1e-5 * old.score, "{old:?} became {new:?}");
     }
     Ok(())
 }
