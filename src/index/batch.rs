@@ -34,6 +34,32 @@ pub fn run(
     members: &Members<'_>,
 ) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
     let Search { k, effort, .. } = *members[0].0;
+    let (mut hits, faults) = search(options, engines, segments, members, effort)?;
+    let due = k.min(segments.iter().map(|segment| segment.live).sum());
+    if options.kind != Kind::Clustered || hits.iter().all(|hits| hits.len() >= due) {
+        return Ok((hits, faults));
+    }
+    // The lists that a query has probed may hold too few rows, as those of outliers do. It then reads every row.
+    let queries = members.iter().flat_map(|(search, own)| own.clone().map(|query| (*search, query..query + 1)));
+    let (short, places): (Vec<_>, Vec<_>) = queries
+        .zip(&mut hits)
+        .filter(|((search, query), hits)| hits.len() < due && search.filter_of(query.start).allows_all())
+        .unzip();
+    if !short.is_empty() {
+        let (whole, _) = search(options, engines, segments, &short, f32::INFINITY)?;
+        places.into_iter().zip(whole).for_each(|(place, hits)| *place = hits);
+    }
+    Ok((hits, faults))
+}
+
+fn search(
+    options: &Options,
+    engines: &[Engine],
+    segments: &[Segment],
+    members: &Members<'_>,
+    effort: f32,
+) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
+    let k = members[0].0.k;
     let filters = members.iter().flat_map(|(search, queries)| queries.clone().map(|query| search.filter_of(query)));
     let groups = filtered::groups(filters);
     let dtype = if options.kind == Kind::Quantized { DType::F32 } else { options.float_type() };

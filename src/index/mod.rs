@@ -198,9 +198,9 @@ impl Index {
         Ok(result)
     }
 
-    /// For each query, its best vectors, best first. Equal scores go by id. There are fewer than `k` where the index or
-    /// the filter has fewer. Searches that have the same `k` and effort are merged into batches, so call it from many
-    /// tasks at once.
+    /// For each query, its best vectors, best first. Hits with equal scores are in the order of their ids. There are
+    /// fewer than `k` only where the index or the filter has fewer. Searches that have the same `k` and effort are
+    /// merged into batches, so call it from many tasks at once.
     ///
     /// # Errors
     /// [`Error::InvalidInput`] names a query that [`add`](Self::add) would refuse. Once 256 MiB of

@@ -50,6 +50,10 @@ impl Filter {
         Self { ids: Some(ids.into()), ..self }
     }
 
+    pub(super) fn allows_all(&self) -> bool {
+        self.label.is_none() && self.ids.is_none()
+    }
+
     /// A key that a filter shares with its clones, so that their rows are looked up once.
     pub(super) fn identity(&self) -> (Option<u32>, Option<*const u64>) {
         (self.label, self.ids.as_ref().map(|ids| ids.as_ptr()))

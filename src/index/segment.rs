@@ -44,11 +44,16 @@ impl Segment {
         rows
     }
 
-    /// A copy in which these rows, which are live now, are dead.
+    /// A copy in which these ascending rows, which are live now, are dead.
     pub fn without(&self, stream: &Stream, rows: &[u32]) -> Result<Self> {
         let (store, mut dead) = (self.store.without(stream, rows)?, Vec::clone(&self.dead));
         rows.iter().for_each(|&row| dead[row as usize / 64] |= 1 << (row % 64));
-        Ok(Self { store, dead: dead.into(), live: self.live - rows.len(), ..self.clone() })
+        let mut segment = Self { store, dead: dead.into(), live: self.live - rows.len(), ..self.clone() };
+        let lists = self.lists.as_ref().map(|lists| lists.without(stream, rows, |row| segment.is_live(row)));
+        if let Some(lists) = lists.transpose()?.flatten() {
+            segment.lists = Some(lists.into());
+        }
+        Ok(segment)
     }
 
     pub fn device_bytes(&self) -> usize {

@@ -13,6 +13,7 @@ cases![
     retraining_does_not_round_settled_codes_again,
     each_product_of_codes_finds_the_same,
     lists_keep_their_recall_on_awkward_data,
+    short_and_emptied_lists_still_give_k_hits,
     a_large_batch_shares_its_lists,
     effort_trades_recall_and_the_index_measures_it,
     drifted_data_is_found_after_retraining,
@@ -133,6 +134,18 @@ fn lists_keep_their_recall_on_awkward_data(target: &Target) -> Outcome {
         model.assert_exact(&index, &data.draw(rng, 9, 24), &labels, 10)?;
     }
     Ok(())
+}
+
+fn short_and_emptied_lists_still_give_k_hits(target: &Target) -> Outcome {
+    let (rng, options) = (&mut Rng::with_seed(225), (Kind::Clustered, Metric::L2, DType::F32));
+    let (index, mut model) = filled(target.open()?, options, Data::Clumped, [6000, 24], rng)?;
+    let clump = Data::Clumped.draw(rng, 1, 24);
+    // This empties most lists around the query, and leaves a row here and there. The segment is not yet rewritten.
+    let nearest = index.search(Search::new(&clump, 1150).effort(f32::INFINITY)).wait()?.concat();
+    let removed = nearest.chunks(100).flat_map(|run| &run[1..]).map(|hit| hit.id);
+    model.remove(&index, &Vec::from_iter(removed))?;
+    let wanted = [Wanted { label: Some(1000), ids: None }, Wanted::default()];
+    model.assert_exact(&index, &clump.repeat(2), &wanted, 10)
 }
 
 fn a_large_batch_shares_its_lists(target: &Target) -> Outcome {
