@@ -97,17 +97,17 @@ impl Lists {
     pub fn calibrate(&mut self, stream: &Stream, store: &Store) -> Result<()> {
         let sample = kmeans::sample(store.rows(), CALIBRATION_QUERIES.min(store.rows().div_ceil(16)));
         let queries = ops::gather_or_zero(stream, &store.vectors, 0, &stream.upload(&sample, [sample.len()])?)?;
-        let neighbours = stream.download(&store.nearest(stream, &queries, CALIBRATION_K + 1)?.rows).wait()?;
+        let best = store.nearest(stream, &queries, CALIBRATION_K + 1)?;
+        let (neighbours, scores) = stream.download(&best.rows).zip(stream.download(&best.scores)).wait()?;
         let probed = self.centroids.nearest(stream, &queries, MAX_CALIBRATED_PROBES.min(self.pieces() / 2 + 1))?.rows;
         let probed = stream.download(&probed).wait()?;
 
         let mut needed = Vec::new();
-        let each = |all: &[u32]| all.len() / sample.len();
-        for ((own, rows), pieces) in
-            sample.iter().zip(neighbours.chunks(each(&neighbours))).zip(probed.chunks(each(&probed)))
-        {
-            needed.extend(rows.iter().filter(|&row| row != own).take(CALIBRATION_K).map(|&row| {
-                let piece = self.offsets.partition_point(|&start| start <= row) - 1;
+        let (found, ranked) = (neighbours.len() / sample.len(), probed.len() / sample.len());
+        for ((rows, scores), pieces) in neighbours.chunks(found).zip(scores.chunks(found)).zip(probed.chunks(ranked)) {
+            // The best is the row itself, or one of its copies. These share its list, and say nothing of a new query.
+            needed.extend(rows.iter().zip(scores).filter(|&(_, &score)| score != scores[0]).map(|(&row, _)| {
+                let piece = self.piece_of(row);
                 pieces.iter().position(|&probed| probed as usize == piece).map_or(self.pieces(), |rank| rank + 1)
             }));
         }

@@ -14,6 +14,7 @@ cases![
     each_product_of_codes_finds_the_same,
     lists_keep_their_recall_on_awkward_data,
     short_and_emptied_lists_still_give_k_hits,
+    copies_do_not_lower_the_probes,
     a_large_batch_shares_its_lists,
     effort_trades_recall_and_the_index_measures_it,
     drifted_data_is_found_after_retraining,
@@ -146,6 +147,18 @@ fn short_and_emptied_lists_still_give_k_hits(target: &Target) -> Outcome {
     model.remove(&index, &Vec::from_iter(removed))?;
     let wanted = [Wanted { label: Some(1000), ids: None }, Wanted::default()];
     model.assert_exact(&index, &clump.repeat(2), &wanted, 10)
+}
+
+fn copies_do_not_lower_the_probes(target: &Target) -> Outcome {
+    let (rng, mut model) = (&mut Rng::with_seed(228), Model::new(Metric::L2, DType::F32, 12));
+    let index = Index::new(target.open()?, Options::new(12).kind(Kind::Clustered).metric(Metric::L2))?;
+    model.add(&index, &scattered_ids(0..6000), &[0; 6000], &Data::Uniform.draw(rng, 500, 12).repeat(12))?;
+    let mut recall = 0.0;
+    for query in Data::Uniform.draw(rng, 30, 12).chunks(12) {
+        recall += model.recall(&index, query, &unfiltered(), 10, model.rounding())? / 30.0;
+    }
+    assert!(recall > 0.93, "{recall}");
+    Ok(())
 }
 
 fn a_large_batch_shares_its_lists(target: &Target) -> Outcome {
