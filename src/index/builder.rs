@@ -110,7 +110,7 @@ impl Builder<'_> {
                 let vectors = ops::gather_or_zero(stream, &{ vectors }, 0, &stream.upload(&order, [order.len()])?)?;
                 (ids, labels, by_id) = (permuted(&ids, &order), permuted(&labels, &order), Some(inverse(&order)));
                 let store = Store::new(stream, vectors, None, options.metric)?;
-                lists.insert(Lists::new(stream, centroids, offsets, 0, options.metric)?).calibrate(stream, &store)?;
+                lists.insert(Lists::new(stream, &store, centroids, offsets, 0)?).calibrate(stream, &store)?;
                 store
             }
             _ => Store::new(

@@ -19,6 +19,8 @@ const CALIBRATION_K: usize = 10;
 const CALIBRATION_QUERIES: usize = 4096;
 const MAX_CALIBRATED_PROBES: usize = 1024;
 pub const MAX_PIECE: usize = 1024;
+/// This many radii from the origin, a squared distance keeps 12 of the 24 bits of an `f32`.
+const MAX_RADII: f32 = 64.0;
 
 #[derive(Clone)]
 pub struct Lists {
@@ -32,6 +34,8 @@ pub struct Lists {
     span: usize,
     /// The pieces that a search with `k` = 10 reads by default: FAISS's `nprobe`.
     pub probes: usize,
+    /// Whether `dot + term`, in `f32`, ranks a piece's rows well enough to choose among them.
+    is_ranked_by_product: bool,
 }
 
 /// Clusters the rows. Gives a centroid for each piece, the pieces' offsets, and the rows in their new order.
@@ -60,11 +64,14 @@ pub fn train(stream: &Stream, vectors: &Tensor, metric: Metric) -> Result<(Tenso
 }
 
 impl Lists {
-    pub fn new(stream: &Stream, centroids: Tensor, offsets: Vec<u32>, probes: usize, metric: Metric) -> Result<Self> {
+    /// No piece is empty.
+    pub fn new(stream: &Stream, store: &Store, centroids: Tensor, offsets: Vec<u32>, probes: usize) -> Result<Self> {
         let bounds = Vec::from_iter(offsets.windows(2).flatten().copied());
         let longest = offsets.windows(2).map(|piece| piece[1] - piece[0]).max().unwrap_or(0);
+        let centroids = Store::new(stream, centroids, None, if store.by_distance { Metric::L2 } else { Metric::Dot })?;
         Ok(Self {
-            centroids: Store::new(stream, centroids, None, metric)?,
+            is_ranked_by_product: !store.by_distance || !is_far_off_centre(stream, store, &centroids, &offsets)?,
+            centroids,
             bounds: stream.upload(&bounds, [offsets.len() - 1, 2])?,
             span: (longest as usize).next_multiple_of(shared_scan::GROUP),
             offsets,
@@ -130,7 +137,9 @@ impl Lists {
         // Farther neighbours are spread over more lists.
         let wanted = self.probes as f32 * (k as f32 / CALIBRATION_K as f32).max(1.0).sqrt() * effort;
         let probes = (wanted.ceil() as usize).max((4 * k).div_ceil(store.rows() / pieces + 1)).min(pieces);
-        let is_shared = count * probes >= 2 * pieces && shared_scan::suits(stream.capabilities(), &store.vectors);
+        let is_shared = count * probes >= 2 * pieces
+            && self.is_ranked_by_product
+            && shared_scan::suits(stream.capabilities(), &store.vectors);
         let passes = count.div_ceil(queries_per_pass(stream, store));
         if 2 * probes > pieces || (!is_shared && count * probes > passes * pieces) {
             return Ok(None);
@@ -151,6 +160,22 @@ impl Lists {
         });
         best.map(Some)
     }
+}
+
+/// Whether over one row in a hundred is in a piece that is so far from the origin, for its radius, that its distances
+/// cancel out of `dot + term`. A piece's first row stands for its radius.
+fn is_far_off_centre(stream: &Stream, store: &Store, centroids: &Store, offsets: &[u32]) -> Result<bool> {
+    let starts = stream.upload(&offsets[..centroids.rows()], [centroids.rows()])?;
+    let firsts = ops::gather_or_zero(stream, &store.vectors, 0, &starts)?;
+    let margins = ops::map(stream, (&firsts, &centroids.vectors), |(row, centroid)| {
+        let (row, centroid) = (row.cast::<f32>(), centroid.cast::<f32>());
+        ((row - centroid) * MAX_RADII).powi(2) - centroid.powi(2)
+    })?;
+    let margins = stream.download(&ops::sum(stream, &margins, 1)?).wait()?;
+    let far = margins.iter().zip(offsets.windows(2)).filter(|(margin, _)| **margin < 0.0);
+    // A lone row is its own centroid, wherever it lies.
+    let rows: usize = far.map(|(_, piece)| (piece[1] - piece[0]) as usize).filter(|&rows| rows > 1).sum();
+    Ok(100 * rows > store.rows())
 }
 
 /// About how many queries an exact search serves in the time that it takes to read the rows.

@@ -64,6 +64,7 @@ fn upload(
             centre: stream.upload(centre, [centre.len()])?,
         })
     });
+    let store = Store::new(stream, vectors, codes.transpose()?, options.metric)?;
     let lists = stored.lists.as_ref().map(|StoredLists { centroids, offsets, probes }| {
         let (mut own_centroids, mut own_offsets) = (Vec::new(), vec![0]);
         for (centroid, end) in centroids.chunks(row_bytes).zip(&offsets[1..]) {
@@ -73,16 +74,12 @@ fn upload(
                 own_offsets.push(end);
             }
         }
-        Lists::new(stream, matrix(stream, &own_centroids, stored.dtype, options)?, own_offsets, *probes, options.metric)
+        Lists::new(stream, &store, matrix(stream, &own_centroids, stored.dtype, options)?, own_offsets, *probes)
     });
     let (ids, labels) = (&stored.ids[rows.clone()], &stored.labels[rows.clone()]);
     let catalog = Catalog::new(stream, ids.into(), labels.into(), order_of(ids))?;
-    Ok(Segment::new(
-        engine,
-        Store::new(stream, vectors, codes.transpose()?, options.metric)?,
-        lists.transpose()?,
-        catalog,
-    ))
+    let lists = lists.transpose()?;
+    Ok(Segment::new(engine, store, lists, catalog))
 }
 
 fn matrix(stream: &Stream, bytes: &[u8], dtype: DType, options: &Options) -> Result<Tensor> {

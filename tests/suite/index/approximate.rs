@@ -15,6 +15,7 @@ cases![
     lists_keep_their_recall_on_awkward_data,
     short_and_emptied_lists_still_give_k_hits,
     copies_do_not_lower_the_probes,
+    a_large_batch_far_from_the_origin_keeps_its_recall,
     a_large_batch_shares_its_lists,
     effort_trades_recall_and_the_index_measures_it,
     drifted_data_is_found_after_retraining,
@@ -157,6 +158,14 @@ fn copies_do_not_lower_the_probes(target: &Target) -> Outcome {
     for query in Data::Uniform.draw(rng, 30, 12).chunks(12) {
         recall += model.recall(&index, query, &unfiltered(), 10, model.rounding())? / 30.0;
     }
+    assert!(recall > 0.93, "{recall}");
+    Ok(())
+}
+
+fn a_large_batch_far_from_the_origin_keeps_its_recall(target: &Target) -> Outcome {
+    let (rng, options) = (&mut Rng::with_seed(229), (Kind::Clustered, Metric::L2, DType::F16));
+    let (index, _) = filled(target.open()?, options, Data::OffCentre, [6000, 64], rng)?;
+    let recall = index.recall(Search::new(Data::OffCentre.draw(rng, 400, 64), 10)).wait()?;
     assert!(recall > 0.93, "{recall}");
     Ok(())
 }
