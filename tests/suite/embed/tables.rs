@@ -30,6 +30,7 @@ cases![
     damaged_parquet_is_refused_or_read,
     a_killed_job_goes_on_and_mixes_nothing,
     a_stored_shard_is_still_known,
+    no_shard_is_overwritten,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -334,6 +335,20 @@ fn a_stored_shard_is_still_known(target: &Target) -> Outcome {
     place.folder.save("in/a.txt", b"5\n")?;
     place.folder.save("out/a.parquet", include_bytes!("shard-v1.parquet"))?;
     place.assert_refused("in -o out", "made with sentence-transformers/all-MiniLM-L6-v2 at revision ");
+    Ok(())
+}
+
+fn no_shard_is_overwritten(target: &Target) -> Outcome {
+    let (place, shard) = (Place::new(target)?, of_texts(&[Some("5".into())]));
+    let root = place.folder.path();
+    place.folder.save("in/part/a.parquet", &shard)?;
+    #[cfg(unix)]
+    {
+        fs::create_dir(root.join("linked"))?;
+        std::os::unix::fs::symlink("../in/part", root.join("linked/part"))?;
+        place.assert_refused("in -o linked", "a.parquet is not a finished shard");
+    }
+    assert_eq!(fs::read(root.join("in/part/a.parquet"))?, shard);
     Ok(())
 }
 

@@ -49,7 +49,8 @@ impl Shards {
         );
 
         let mut finished = BTreeMap::new();
-        let walk = WalkDir::new(folder).min_depth(1).into_iter();
+        // A write follows a link, which may lead among the inputs.
+        let walk = WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
         for entry in walk.filter_entry(|entry| !entry.file_type().is_dir() || !inputs::is_hidden(entry)) {
             let entry = entry?;
             let path = entry.path();
