@@ -31,6 +31,7 @@ cases![
     a_killed_job_goes_on_and_mixes_nothing,
     a_stored_shard_is_still_known,
     no_shard_is_overwritten,
+    numbered_shards_keep_their_numbers,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -349,6 +350,15 @@ fn no_shard_is_overwritten(target: &Target) -> Outcome {
         place.assert_refused("in -o linked", "a.parquet is not a finished shard");
     }
     assert_eq!(fs::read(root.join("in/part/a.parquet"))?, shard);
+    Ok(())
+}
+
+fn numbered_shards_keep_their_numbers(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    place.folder.save("in/a.txt.0", b"5\n")?;
+    place.folder.save("in/a.txt.1", b"6\n7\n")?;
+    place.embed("in --input-format text -o out")?;
+    assert_eq!(place.read("out/a.txt.1.parquet")?.num_rows(), 2);
     Ok(())
 }
 

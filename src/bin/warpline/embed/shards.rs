@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 
 use super::provenance::{Provenance, Source};
 use super::{Arguments, Job, inputs};
+use crate::files;
 use crate::output::TEMPORARY_PREFIX;
 use crate::table::{Format, Request, Table};
 
@@ -33,8 +34,7 @@ impl Shards {
     fn lock(arguments: &Arguments, inputs: &[PathBuf]) -> Result<Self> {
         let (folder, mut planned) = (&arguments.output, BTreeMap::new());
         for input in inputs {
-            let output = folder.join(input.strip_prefix(&arguments.texts)?).with_extension("parquet");
-            if let Some(other) = planned.insert(output, input.clone()) {
+            if let Some(other) = planned.insert(output_of(arguments, input)?, input.clone()) {
                 bail!("{} and {} would have the same output", other.display(), input.display());
             }
         }
@@ -96,4 +96,14 @@ impl Shards {
         }
         Ok(())
     }
+}
+
+/// A suffix that names no format stays, since it may be all that tells `part.0` from `part.1`.
+pub fn output_of(arguments: &Arguments, input: &Path) -> Result<PathBuf> {
+    let mut output = arguments.output.join(input.strip_prefix(&arguments.texts)?);
+    if Format::of_name(input).is_some() || files::suffix(input) == "json" {
+        output.set_extension("");
+    }
+    output.as_mut_os_string().push(".parquet");
+    Ok(output)
 }
