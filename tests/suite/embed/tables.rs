@@ -349,6 +349,9 @@ fn no_shard_is_overwritten(target: &Target) -> Outcome {
         std::os::unix::fs::symlink("../in/part", root.join("linked/part"))?;
         place.assert_refused("in -o linked", "a.parquet is not a finished shard");
     }
+    place.embed("in -o out")?;
+    place.assert_refused("in -o out --profile in/part/a.parquet", "is also the output (--profile");
+    place.assert_refused("in -o out --profile out/part/a.parquet", "is also the output (--profile");
     assert_eq!(fs::read(root.join("in/part/a.parquet"))?, shard);
     Ok(())
 }

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use warpline::DType;
 use warpline::embed::{DEFAULT_MODEL, Input, Options};
 
-use super::inputs;
+use super::{inputs, shards};
 use crate::files::{self, Files, Output};
 use crate::model_folder::MODEL_FILES;
 use crate::table::Format;
@@ -83,14 +83,19 @@ impl Arguments {
 
     pub fn files(&self) -> Files {
         let mut inputs = Vec::from_iter(MODEL_FILES.iter().map(|name| self.model.join(name)));
-        let format = match self.destination() {
-            Destination::Npy => "npy",
-            Destination::Parquet => "parquet",
-            Destination::Shards => return Files { inputs, outputs: Vec::new() },
-        };
         // A folder that cannot be listed is reported when it is read.
-        inputs.extend(inputs::find(self, &mut Vec::new()).unwrap_or_default());
-        Files { inputs, outputs: vec![Output::new("-o", &self.output, Some(format))] }
+        let tables = inputs::find(self, &mut Vec::new()).unwrap_or_default();
+        let outputs = match self.destination() {
+            Destination::Npy => vec![Output::new("-o", &self.output, Some("npy"))],
+            Destination::Parquet => vec![Output::new("-o", &self.output, Some("parquet"))],
+            Destination::Shards => {
+                // A job reads its finished shards too.
+                inputs.extend(tables.iter().flat_map(|table| shards::output_of(self, table)));
+                Vec::new()
+            }
+        };
+        inputs.extend(tables);
+        Files { inputs, outputs }
     }
 
     pub fn options(&self) -> Options {
