@@ -71,13 +71,13 @@ impl Output {
 impl Files {
     /// Refuses an output that cannot be written, or that would destroy an input or another output.
     pub fn check(&self, notes: &mut Vec<String>) -> Result<()> {
-        let inputs: Vec<_> = self.inputs.iter().filter_map(|path| Some((path, Identity::of_input(path)?))).collect();
         let mut earlier: Vec<(&Output, Identity)> = Vec::new();
         for output in &self.outputs {
             let checked = output.check(notes).with_context(|| format!("cannot write {}", output.path.display()))?;
             let Some(identity) = checked else { continue };
-            for (path, input) in &inputs {
-                let is_safe = output.may_be_input || *input != identity;
+            // An identity holds its file open, and there can be more inputs than a process may keep open.
+            for path in &self.inputs {
+                let is_safe = output.may_be_input || Identity::of_input(path).is_none_or(|input| input != identity);
                 ensure!(is_safe, "the input {} is also the output ({})", path.display(), output.name);
             }
             for (other, taken) in &earlier {

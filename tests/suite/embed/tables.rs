@@ -1,7 +1,7 @@
 //! `warpline embed` on tables and on folders of shards.
 
 use std::fs::{self, File};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::serve::process::eventually;
 use super::{CLOSE, SMALL, Saved, sequences, text_of};
 use crate::runtime::cli::Folder;
-use crate::support::{Outcome, Target, cases, finish};
+use crate::support::{Outcome, Target, cases, finish, succeed};
 
 cases![
     parquet_keeps_its_columns_and_its_nulls,
@@ -32,6 +32,7 @@ cases![
     a_stored_shard_is_still_known,
     no_shard_is_overwritten,
     numbered_shards_keep_their_numbers,
+    there_may_be_more_shards_than_open_files,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -362,6 +363,16 @@ fn numbered_shards_keep_their_numbers(target: &Target) -> Outcome {
     place.folder.save("in/a.txt.1", b"6\n7\n")?;
     place.embed("in --input-format text -o out")?;
     assert_eq!(place.read("out/a.txt.1.parquet")?.num_rows(), 2);
+    Ok(())
+}
+
+fn there_may_be_more_shards_than_open_files(target: &Target) -> Outcome {
+    crate::support::skip_unless(cfg!(unix), "it needs ulimit")?;
+    let place = Place::new(target)?;
+    (0..300).try_for_each(|shard| place.folder.save(&format!("in/{shard}.txt"), b""))?;
+    let (embed, mut shell) = (place.folder.command("embed --model model in -o out.npy"), Command::new("sh"));
+    shell.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]).arg(embed.get_program()).args(embed.get_args());
+    succeed(shell.current_dir(place.folder.path()))?;
     Ok(())
 }
 
