@@ -225,6 +225,10 @@ mod unix {
             }
             assert_eq!((now.uid(), now.gid(), now.mode() & 0o7777), (owner, owner, mode & 0o777), "{case}");
         }
+        let mut command = Command::new(&program);
+        command.args(["op", "sum", "a.npy", "-o", "new.npy"]).current_dir(folder.path());
+        let message = String::from_utf8(finish(command.uid(NOBODY).gid(NOBODY))?.stderr)?;
+        assert!(message.ends_with("new.npy: Permission denied (os error 13)\n"), "{message}");
         Ok(())
     }
 }

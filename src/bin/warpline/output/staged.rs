@@ -73,11 +73,12 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
 
 /// A new file in the target's folder. The umask narrows its `mode`.
 fn beside(target: &Path, #[cfg_attr(not(unix), expect(unused_variables))] mode: u32) -> io::Result<NamedTempFile> {
-    let builder = &mut tempfile::Builder::new();
+    let mut options = File::options();
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
-    // The temporary name in tempfile's own message would only confuse.
-    builder.prefix(TEMPORARY_PREFIX).tempfile_in(target.parent().unwrap_or(target)).map_err(|error| error.kind().into())
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
+    // tempfile's own way to open it would put the temporary name in the system's error, which would only confuse.
+    let create = |path: &Path| options.read(true).write(true).create_new(true).open(path);
+    tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(target.parent().unwrap_or(target), create)
 }
 
 /// Leaves out setuid and setgid, which were granted to other contents.
