@@ -33,6 +33,7 @@ cases![
     no_shard_is_overwritten,
     numbered_shards_keep_their_numbers,
     there_may_be_more_shards_than_open_files,
+    an_earlier_output_is_not_a_shard,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -373,6 +374,19 @@ fn there_may_be_more_shards_than_open_files(target: &Target) -> Outcome {
     let (embed, mut shell) = (place.folder.command("embed --model model in -o out.npy"), Command::new("sh"));
     shell.args(["-c", "ulimit -n 256 && exec \"$@\"", "sh"]).arg(embed.get_program()).args(embed.get_args());
     succeed(shell.current_dir(place.folder.path()))?;
+    Ok(())
+}
+
+fn an_earlier_output_is_not_a_shard(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    place.folder.save("in/part/a.jsonl", b"{\"text\": \"5\"}\n")?;
+    place.folder.save("in/part/.warpline.lock", b"")?;
+    place.embed("in -o in/vectors")?;
+    place.embed("in -o in/all.parquet")?;
+    assert_eq!(place.read("in/all.parquet")?.num_rows(), 1);
+    place.assert_refused("in -o out.npy", "all.parquet is an earlier output");
+    place.embed("in/vectors --output-column second -o out")?;
+    assert_eq!(place.read("out/part/a.parquet")?.num_columns(), 3);
     Ok(())
 }
 

@@ -42,6 +42,7 @@ pub fn run(engines: &[Engine], arguments: &Arguments, outputs: &mut Outputs) -> 
     let request = Request { format: arguments.input_format, column: arguments.column.as_deref(), is_kept };
     let mut doubts = Vec::new();
     let inputs = inputs::find(arguments, &mut doubts)?;
+    inputs::check_unmixed(&inputs)?;
     let shards = (destination == Destination::Shards).then(|| Shards::open(arguments, &inputs)).transpose()?;
     let mut jobs = match &shards {
         Some(shards) => shards.unfinished(request, &mut doubts)?,

@@ -13,7 +13,7 @@ use warpline::embed::Embedder;
 
 use super::Arguments;
 use crate::model_folder::MODEL_FILES;
-use crate::table::{self, DEFAULT_COLUMN};
+use crate::table::{self, DEFAULT_COLUMN, Format};
 
 /// Its name among the file's keys and values.
 pub const KEY: &str = "warpline";
@@ -70,6 +70,13 @@ impl Provenance {
         let record: Value = serde_json::from_str(record).context("its record of the model is damaged")?;
         ensure!(record["version"] == VERSION, "another version of Warpline wrote it");
         serde_json::from_value(record).context("its record of the model is damaged")
+    }
+
+    /// Whether the file is an output of this command. One that cannot be read is reported later.
+    pub fn is_in(path: &Path) -> bool {
+        let reader = || table::parquet::open(File::open(path)?);
+        Format::of_name(path) == Some(Format::Parquet)
+            && reader().is_ok_and(|reader| reader.schema().metadata().contains_key(KEY))
     }
 
     pub fn to_json(&self, source: Option<Source>) -> Result<String> {

@@ -14,7 +14,7 @@ use crate::files;
 use crate::output::TEMPORARY_PREFIX;
 use crate::table::{Format, Request, Table};
 
-const LOCK: &str = ".warpline.lock";
+pub const LOCK: &str = ".warpline.lock";
 
 pub struct Shards {
     /// Each output, and its input.
