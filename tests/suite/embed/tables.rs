@@ -34,6 +34,7 @@ cases![
     numbered_shards_keep_their_numbers,
     there_may_be_more_shards_than_open_files,
     an_earlier_output_is_not_a_shard,
+    a_compressed_shard_is_not_left_out,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -231,7 +232,7 @@ fn a_fault_is_named_and_nothing_is_written(target: &Target) -> Outcome {
     texts[2500] = Some("7 ".repeat(600));
     let (with_long, open_quote) = (of_texts(&texts), format!("text\n\"{}", "5\n".repeat(9 << 20)));
     let latin = parquet(vec![("text", Arc::new(BinaryArray::from_vec(vec![b"5", b"\xe9"])))], Compression::SNAPPY);
-    let faults: [(&str, &[u8], &str); 26] = [
+    let faults: [(&str, &[u8], &str); 27] = [
         ("a.parquet -o out.npy", &with_null, "row 2501 (index 2500) is null"),
         (
             "a.parquet --column body -o out.npy",
@@ -262,6 +263,7 @@ fn a_fault_is_named_and_nothing_is_written(target: &Target) -> Outcome {
         ("a.jsonl -o out.parquet", b"{\"body\": \"5\"}\n", "those of texts are \"body\""),
         ("a.jsonl -o out.parquet", b"{\"text\": \"5\"}\n{\"text\": 6}\n", "line 2: invalid type"),
         ("a.jsonl -o out.parquet", b"{\"text\": \"5\", \"a\": 1}\n{\"a\": {\"b\": 1}}\n", "line 2: a field's type"),
+        ("a.csv.gz --column text -o out.npy", b"\x1f\x8b", "decompress it first"),
     ];
     for (line, contents, words) in faults {
         place.folder.save(line.split(' ').next().unwrap(), contents)?;
@@ -387,6 +389,17 @@ fn an_earlier_output_is_not_a_shard(target: &Target) -> Outcome {
     place.assert_refused("in -o out.npy", "all.parquet is an earlier output");
     place.embed("in/vectors --output-column second -o out")?;
     assert_eq!(place.read("out/part/a.parquet")?.num_columns(), 3);
+    Ok(())
+}
+
+fn a_compressed_shard_is_not_left_out(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    place.folder.save("in/a.jsonl.zst", b"\x28\xb5\x2f\xfd")?;
+    place.assert_refused("in -o out", "a.jsonl.zst: its name says that it is compressed");
+    place.folder.save("in/b.jsonl", b"{\"text\": \"5\"}\n")?;
+    place.assert_refused("in -o out", "a.jsonl.zst: its name says that it is compressed");
+    place.folder.save("in/a.jsonl", b"{\"text\": \"6\"}\n")?;
+    assert!(place.embed("in -o out")?.contains("1 files are left out"));
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use super::Arguments;
 use super::arguments::Destination;
 use super::provenance::Provenance;
 use super::shards::LOCK;
-use crate::table::Format;
+use crate::table::{COMPRESSED, Format, uncompressed_name};
 
 /// A file alone, or a folder's shards in the order of their names.
 pub fn find(arguments: &Arguments, doubts: &mut Vec<String>) -> Result<Vec<PathBuf>> {
@@ -46,6 +46,10 @@ pub fn find(arguments: &Arguments, doubts: &mut Vec<String>) -> Result<Vec<PathB
     };
     let (shards, others): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|path| formats.contains(&Format::of_name(path)));
+    for other in &others {
+        let is_shard = |name: PathBuf| shards.is_empty() || formats.contains(&Format::of_name(&name)) && !name.exists();
+        ensure!(!uncompressed_name(other).is_some_and(is_shard), "cannot read {}: {COMPRESSED}", other.display());
+    }
     if let Some(other) = others.first() {
         doubts.push(format!("{} files are left out for their suffix, such as {}", others.len(), other.display()));
     }

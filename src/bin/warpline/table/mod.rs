@@ -20,6 +20,8 @@ use clap::ValueEnum;
 use crate::{files, input};
 
 pub const DEFAULT_COLUMN: &str = "text";
+pub const COMPRESSED: &str =
+    "its name says that it is compressed; decompress it first, or for Parquet give --input-format parquet";
 /// A batch ends at whichever it reaches first.
 const BATCH_ROWS: usize = 4096;
 const BATCH_BYTES: usize = 2 << 20;
@@ -53,6 +55,12 @@ impl Format {
     }
 }
 
+/// The name without its last suffix, if that is a compressor's.
+pub fn uncompressed_name(path: &Path) -> Option<PathBuf> {
+    let suffixes = ["br", "bz2", "gz", "gzip", "lz4", "wla", "xz", "zip", "zst", "zstd"];
+    suffixes.contains(&files::suffix(path).as_str()).then(|| path.with_extension(""))
+}
+
 /// What is wanted of every input.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -64,6 +72,8 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     fn format_of(self, path: &Path) -> Result<Format> {
+        // Parquet is often named for the compression inside it, as in `a.parquet.gzip`.
+        ensure!(self.format == Some(Format::Parquet) || uncompressed_name(path).is_none(), COMPRESSED);
         let format = match (self.format, Format::of_name(path)) {
             (Some(format), _) => format,
             // With neither sign that a table is meant, a CSV file's lines are texts, as the first release read them.
