@@ -174,10 +174,18 @@ fn a_csv_reads_alike_however_it_was_saved(target: &Target) -> Outcome {
         let values = Vec::from_iter(place.folder.load("out.npy")?.2.into_iter().map(|value| value as f32));
         place.saved.assert_embeds(&values, &[vec![2, 5, 0, 6, 3], vec![2, 7, 3]], CLOSE);
     }
-    place.folder.save("in.csv", b"a,text,a,,\n1,5,2,,\n")?;
+    place.folder.save("in.csv", b"a,text,a,,,a_3\n1,5,2,,,\n")?;
     place.embed("in.csv -o out.parquet")?;
     let schema = place.read("out.parquet")?.schema();
-    assert!(schema.fields().iter().map(|field| field.name()).eq(["a", "text", "a_3", "_4", "_5", "embedding"]));
+    assert!(schema.fields().iter().map(|field| field.name()).eq([
+        "a",
+        "text",
+        "a_3_3",
+        "_4",
+        "_5",
+        "a_3",
+        "embedding"
+    ]));
     Ok(())
 }
 

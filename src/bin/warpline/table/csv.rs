@@ -60,10 +60,14 @@ impl Dialect {
 
 /// Readers of Parquet need each column to have a name of its own, so an empty or repeated one gets its number.
 fn schema(header: Vec<String>, wanted: &str) -> Schema {
-    let mut seen = HashSet::new();
-    let field = |(name, number): (String, usize)| {
-        let is_own = name == wanted || (!name.is_empty() && seen.insert(name.clone()));
-        Field::new(if is_own { name } else { format!("{name}_{number}") }, DataType::Utf8, true)
+    let (mut seen, mut taken) = (HashSet::new(), HashSet::<_>::from_iter(header.clone()));
+    let field = |(mut name, number): (String, usize)| {
+        let mut is_own = name == wanted || (!name.is_empty() && seen.insert(name.clone()));
+        while !is_own {
+            name = format!("{name}_{number}");
+            is_own = taken.insert(name.clone());
+        }
+        Field::new(name, DataType::Utf8, true)
     };
     Schema::new(header.into_iter().zip(1..).map(field).collect::<Vec<_>>())
 }
