@@ -35,6 +35,7 @@ cases![
     there_may_be_more_shards_than_open_files,
     an_earlier_output_is_not_a_shard,
     a_compressed_shard_is_not_left_out,
+    a_stray_quote_joins_no_rows,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -408,6 +409,18 @@ fn a_compressed_shard_is_not_left_out(target: &Target) -> Outcome {
     place.assert_refused("in -o out", "a.jsonl.zst: its name says that it is compressed");
     place.folder.save("in/a.jsonl", b"{\"text\": \"6\"}\n")?;
     assert!(place.embed("in -o out")?.contains("1 files are left out"));
+    Ok(())
+}
+
+fn a_stray_quote_joins_no_rows(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    place.folder.save("in/a.tsv", b"text\tnote\n5\t\"a\" \n6\t\"b\n7\tc \"d\"\n")?;
+    place.folder.save("in/README.md", b"")?;
+    place.assert_refused("in -o out.parquet", "row 2 (index 1): a quote opens a cell and does not end it");
+    place.embed("in --input-format unquoted-tsv -o out.parquet")?;
+    assert_eq!(strings(&place.read("out.parquet")?["note"]), ["\"a\" ", "\"b", "c \"d\""].map(|it| Some(it.into())));
+    place.folder.save("in/a.tsv", b"text\tnote\n6\t\"b\n7\tc\"\n")?;
+    assert!(place.embed("in -o out")?.contains("row 1 (index 0) has quotes around lines that look like rows"));
     Ok(())
 }
 

@@ -37,6 +37,7 @@ pub fn find(arguments: &Arguments, doubts: &mut Vec<String>) -> Result<Vec<PathB
     // A data set often has a README.txt, so plain text counts only where there is no table.
     let has = |format| files.iter().any(|path| Format::of_name(path) == Some(format));
     let formats = match arguments.input_format {
+        Some(Format::UnquotedCsv) if has(Format::Csv) => vec![Some(Format::Csv)],
         Some(format) if has(format) => vec![Some(format)],
         Some(_) => return nonempty(files, arguments),
         None if [Format::Parquet, Format::Csv, Format::Jsonl].into_iter().any(has) => {

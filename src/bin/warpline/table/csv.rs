@@ -17,24 +17,32 @@ const MAX_COLUMNS: usize = 16_384;
 const TITLE_RECORDS: usize = 20;
 /// The parser lets the file's end close a quote. So a record of one NUL follows the file, and an open quote swallows it.
 const END: &[u8] = b"\r\0\r";
+const QUOTE_ADVICE: &str = "if quotes are part of the texts, give --input-format unquoted-csv";
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
     delimiter: u8,
+    /// Whether a quote at the start of a cell encloses it, as in RFC 4180.
+    is_quoted: bool,
 }
 
 impl Dialect {
     /// The first dialect under which the header has the column and every row fits the header. A header of one column
     /// fits several dialects.
-    pub fn find(file: &File, name: &str, doubts: &mut Vec<String>) -> Result<(Self, Schema)> {
+    pub fn find(file: &File, name: &str, is_quoted: bool, doubts: &mut Vec<String>) -> Result<(Self, Schema)> {
         let (mut unfit, mut unread, mut widest) = (None, None, Vec::new());
-        for dialect in DELIMITERS.map(|delimiter| Self { delimiter }) {
+        for dialect in DELIMITERS.map(|delimiter| Self { delimiter, is_quoted }) {
             let mut records = Records::new(file, dialect)?;
             match records.header() {
                 Ok(header) if header.iter().any(|cell| cell == name) => match records.check_rows(header.len()) {
-                    Ok(blank) => {
+                    Ok((blank, spanning)) => {
                         if blank > 0 && header.len() == 1 {
                             doubts.push(format!("{blank} blank lines are not rows; write an empty text as \"\""));
+                        }
+                        // Two stray quotes can pair up into a cell that is well formed.
+                        if let Some(row) = spanning.filter(|_| header.len() > 1 && dialect.fits_unquoted(file)) {
+                            let row = row_name(row);
+                            doubts.push(format!("{row} has quotes around lines that look like rows; {QUOTE_ADVICE}"));
                         }
                         return Ok((dialect, schema(header, name)));
                     }
@@ -46,8 +54,13 @@ impl Dialect {
             }
         }
         let unread = unread.filter(|_| widest.len() < 2);
-        let fault = unfit.or(unread).or_else(|| header_under_title(file, name));
+        let fault = unfit.or(unread).or_else(|| header_under_title(file, name, is_quoted));
         Err(fault.unwrap_or_else(|| missing_column(name, widest.iter())))
+    }
+
+    fn fits_unquoted(self, file: &File) -> bool {
+        let check = |mut records: Records<'_>| records.header().and_then(|header| records.check_rows(header.len()));
+        Records::new(file, Self { is_quoted: false, ..self }).and_then(check).is_ok()
     }
 
     pub fn rows(self, file: File) -> Result<impl Iterator<Item = Result<Vec<Option<String>>>>> {
@@ -72,9 +85,9 @@ fn schema(header: Vec<String>, wanted: &str) -> Schema {
     Schema::new(header.into_iter().zip(1..).map(field).collect::<Vec<_>>())
 }
 
-fn header_under_title(file: &File, name: &str) -> Option<anyhow::Error> {
+fn header_under_title(file: &File, name: &str, is_quoted: bool) -> Option<anyhow::Error> {
     let above = DELIMITERS.into_iter().find_map(|delimiter| {
-        let mut records = Records::new(file, Dialect { delimiter }).ok()?;
+        let mut records = Records::new(file, Dialect { delimiter, is_quoted }).ok()?;
         let mut first = std::iter::from_fn(|| records.next().ok()?).take(TITLE_RECORDS);
         first.position(|cells| cells.iter().any(|cell| cell == name))
     })?;
@@ -94,9 +107,11 @@ struct Records<'a> {
 impl<'a> Records<'a> {
     fn new(mut file: impl Read + Seek + 'a, dialect: Dialect) -> Result<Self> {
         file.rewind()?;
-        let input = Guarded { input: Box::new(lines::decoded(file)), row_bytes: 0, has_met_nul: false }.chain(END);
-        let reader =
-            ReaderBuilder::new().delimiter(dialect.delimiter).has_headers(false).flexible(true).from_reader(input);
+        let input = Box::new(lines::decoded(file));
+        let input = Guarded { input, dialect, position: Position::LineStart, row_bytes: 0, fault: None }.chain(END);
+        let mut options = ReaderBuilder::new();
+        options.delimiter(dialect.delimiter).quoting(dialect.is_quoted).has_headers(false).flexible(true);
+        let reader = options.from_reader(input);
         Ok(Self { reader, record: ByteRecord::new(), lines: 0 })
     }
 
@@ -105,7 +120,7 @@ impl<'a> Records<'a> {
         if !self.reader.read_byte_record(&mut self.record)? || self.record == vec![b"\0"] {
             return Ok(None);
         }
-        ensure!(!self.record.as_slice().ends_with(END), "a quote is never closed");
+        ensure!(!self.record.as_slice().ends_with(END), "a quote is never closed; {QUOTE_ADVICE}");
         ensure!(self.record.len() <= MAX_COLUMNS, "it has more than {MAX_COLUMNS} cells");
         self.lines += 1 + self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
         let cell = |bytes| str::from_utf8(bytes).map(String::from).map_err(|_| anyhow!(lines::NOT_UTF8));
@@ -134,34 +149,67 @@ impl<'a> Records<'a> {
         Ok(None)
     }
 
-    /// Counts the blank lines between the rows, which the parser skips.
-    fn check_rows(&mut self, width: usize) -> Result<u64> {
+    /// Gives the blank lines between the rows, which the parser skips, and the first row that spans lines.
+    fn check_rows(&mut self, width: usize) -> Result<(u64, Option<u64>)> {
         let skipped = |records: &Self| (records.reader.position().line() + 1).saturating_sub(records.lines);
-        let (before, mut blank, mut row) = (skipped(self), 0, 0);
-        while self.row(row, width)?.is_some() {
+        let (before, mut blank, mut spanning, mut row) = (skipped(self), 0, None, 0);
+        while let Some(cells) = self.row(row, width)? {
             blank = blank.max(skipped(self).saturating_sub(before));
+            spanning = spanning.or_else(|| cells.iter().any(|cell| cell.contains(['\r', '\n'])).then_some(row));
             row += 1;
         }
-        Ok(blank)
+        Ok((blank, spanning))
     }
 }
 
-/// Refuses what is not text, and a row that would fill memory.
+#[derive(Clone, Copy)]
+enum Position {
+    LineStart,
+    CellStart,
+    Bare,
+    Quoted,
+    /// After a quote that closes the cell, unless another follows.
+    Closed,
+    /// Among spaces after a closed cell.
+    Padding,
+}
+
+/// Refuses what is not text, a row that would fill memory, and a stray quote, which the parser would let join rows.
 struct Guarded<'a> {
     input: Box<dyn Read + 'a>,
+    dialect: Dialect,
+    position: Position,
     row_bytes: usize,
-    has_met_nul: bool,
+    fault: Option<String>,
+}
+
+impl Guarded<'_> {
+    fn step(&mut self, byte: u8) -> Result<(), String> {
+        use Position::*;
+        self.position = match (self.position, byte) {
+            (_, 0) => return Err(lines::HOLDS_NUL.into()),
+            (Quoted, b'"') => Closed,
+            (Quoted, _) => Quoted,
+            (LineStart | CellStart | Closed, b'"') if self.dialect.is_quoted => Quoted,
+            (_, b'\r' | b'\n') => LineStart,
+            _ if byte == self.dialect.delimiter => CellStart,
+            (Closed | Padding, b' ') => Padding,
+            (Closed | Padding, _) => return Err(format!("a quote opens a cell and does not end it; {QUOTE_ADVICE}")),
+            _ => Bare,
+        };
+        Ok(())
+    }
 }
 
 impl Read for Guarded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = if self.has_met_nul { 0 } else { self.input.read(buffer)? };
-        // The rows before a NUL are still given, so that the error names the right one.
-        let len = buffer[..read].iter().position(|&byte| byte == 0).unwrap_or(read);
-        self.has_met_nul |= len < read;
+        let read = if self.fault.is_some() { 0 } else { self.input.read(buffer)? };
+        // The rows before a fault are still given, so that the error names the right one.
+        let is_fault = |&byte: &u8| self.step(byte).map_err(|fault| self.fault = Some(fault)).is_err();
+        let len = buffer[..read].iter().position(is_fault).unwrap_or(read);
         self.row_bytes += len;
-        match (self.has_met_nul && len == 0, self.row_bytes > MAX_ROW_BYTES) {
-            (true, _) => Err(io::Error::other(lines::HOLDS_NUL)),
+        match (&self.fault, self.row_bytes > MAX_ROW_BYTES) {
+            (Some(fault), _) if len == 0 => Err(io::Error::other(fault.clone())),
             (_, true) => Err(io::Error::other("it is longer than 16 MiB; is a quote never closed?")),
             _ => Ok(len),
         }

@@ -40,6 +40,9 @@ pub enum Format {
     /// A header, then rows with commas, semicolons, tabs or bars between their cells
     #[value(alias = "tsv")]
     Csv,
+    /// As csv, but a quote is part of its cell, and each line is a row
+    #[value(alias = "unquoted-tsv")]
+    UnquotedCsv,
     Parquet,
 }
 
@@ -123,8 +126,8 @@ impl Table {
             Format::Text => (Layout::Text, texts_alone()),
             Format::Jsonl if request.is_kept => (Layout::JsonRecords, json::infer_schema(&file, name)?),
             Format::Jsonl => (Layout::JsonTexts, texts_alone()),
-            Format::Csv => {
-                let (dialect, schema) = csv::Dialect::find(&file, name, &mut doubts)?;
+            format @ (Format::Csv | Format::UnquotedCsv) => {
+                let (dialect, schema) = csv::Dialect::find(&file, name, format == Format::Csv, &mut doubts)?;
                 (Layout::Csv(dialect), schema)
             }
             Format::Parquet => {
