@@ -167,9 +167,12 @@ fn a_csv_reads_alike_however_it_was_saved(target: &Target) -> Outcome {
         place.assert_embedded(&table, "text", &[]);
     }
     // Where the delimiter is a semicolon, a comma is not quoted, and one column shows no delimiter.
-    for (file, is_doubted) in
-        [("text\r\n5,6\r\n7", false), ("text\n5,6\n\n7\n", true), ("text\r\n\r\n5,6\r\n7\r\n", true)]
-    {
+    for (file, is_doubted) in [
+        ("text\r\n5,6\r\n7", false),
+        ("text\n5,6\n\n7\n", true),
+        ("text\r\n\r\n5,6\r\n7\r\n", true),
+        ("text\n5,6\n7\n\n", true),
+    ] {
         place.folder.save("one.csv", file.as_bytes())?;
         assert_eq!(place.embed("one.csv --column text -o out.npy")?.contains("1 blank lines"), is_doubted, "{file:?}");
         let values = Vec::from_iter(place.folder.load("out.npy")?.2.into_iter().map(|value| value as f32));

@@ -100,19 +100,18 @@ fn header_under_title(file: &File, name: &str, is_quoted: bool) -> Option<anyhow
 struct Records<'a> {
     reader: Reader<io::Chain<Guarded<'a>, &'static [u8]>>,
     record: ByteRecord,
-    /// The lines of the records so far.
-    lines: u64,
 }
 
 impl<'a> Records<'a> {
     fn new(mut file: impl Read + Seek + 'a, dialect: Dialect) -> Result<Self> {
         file.rewind()?;
         let input = Box::new(lines::decoded(file));
-        let input = Guarded { input, dialect, position: Position::LineStart, row_bytes: 0, fault: None }.chain(END);
+        let input =
+            Guarded { input, dialect, position: Position::LineStart, row_bytes: 0, blank_lines: 0, fault: None };
         let mut options = ReaderBuilder::new();
         options.delimiter(dialect.delimiter).quoting(dialect.is_quoted).has_headers(false).flexible(true);
-        let reader = options.from_reader(input);
-        Ok(Self { reader, record: ByteRecord::new(), lines: 0 })
+        let reader = options.from_reader(input.chain(END));
+        Ok(Self { reader, record: ByteRecord::new() })
     }
 
     fn next(&mut self) -> Result<Option<Vec<String>>> {
@@ -122,7 +121,6 @@ impl<'a> Records<'a> {
         }
         ensure!(!self.record.as_slice().ends_with(END), "a quote is never closed; {QUOTE_ADVICE}");
         ensure!(self.record.len() <= MAX_COLUMNS, "it has more than {MAX_COLUMNS} cells");
-        self.lines += 1 + self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
         let cell = |bytes| str::from_utf8(bytes).map(String::from).map_err(|_| anyhow!(lines::NOT_UTF8));
         self.record.iter().map(cell).collect::<Result<_>>().map(Some)
     }
@@ -149,22 +147,22 @@ impl<'a> Records<'a> {
         Ok(None)
     }
 
-    /// Gives the blank lines between the rows, which the parser skips, and the first row that spans lines.
+    /// Gives the blank lines, which the parser skips, and the first row that spans lines.
     fn check_rows(&mut self, width: usize) -> Result<(u64, Option<u64>)> {
-        let skipped = |records: &Self| (records.reader.position().line() + 1).saturating_sub(records.lines);
-        let (before, mut blank, mut spanning, mut row) = (skipped(self), 0, None, 0);
+        let (mut spanning, mut row) = (None, 0);
         while let Some(cells) = self.row(row, width)? {
-            blank = blank.max(skipped(self).saturating_sub(before));
             spanning = spanning.or_else(|| cells.iter().any(|cell| cell.contains(['\r', '\n'])).then_some(row));
             row += 1;
         }
-        Ok((blank, spanning))
+        Ok((self.reader.get_ref().get_ref().0.blank_lines, spanning))
     }
 }
 
 #[derive(Clone, Copy)]
 enum Position {
     LineStart,
+    /// After a CR, which an LF may follow in the same line end.
+    Returned,
     CellStart,
     Bare,
     Quoted,
@@ -180,18 +178,21 @@ struct Guarded<'a> {
     dialect: Dialect,
     position: Position,
     row_bytes: usize,
+    blank_lines: u64,
     fault: Option<String>,
 }
 
 impl Guarded<'_> {
     fn step(&mut self, byte: u8) -> Result<(), String> {
         use Position::*;
+        self.blank_lines += u64::from(matches!((self.position, byte), (LineStart, b'\r' | b'\n') | (Returned, b'\r')));
         self.position = match (self.position, byte) {
             (_, 0) => return Err(lines::HOLDS_NUL.into()),
             (Quoted, b'"') => Closed,
             (Quoted, _) => Quoted,
-            (LineStart | CellStart | Closed, b'"') if self.dialect.is_quoted => Quoted,
-            (_, b'\r' | b'\n') => LineStart,
+            (LineStart | Returned | CellStart | Closed, b'"') if self.dialect.is_quoted => Quoted,
+            (_, b'\r') => Returned,
+            (_, b'\n') => LineStart,
             _ if byte == self.dialect.delimiter => CellStart,
             (Closed | Padding, b' ') => Padding,
             (Closed | Padding, _) => return Err(format!("a quote opens a cell and does not end it; {QUOTE_ADVICE}")),
