@@ -36,6 +36,7 @@ cases![
     an_earlier_output_is_not_a_shard,
     a_compressed_shard_is_not_left_out,
     a_stray_quote_joins_no_rows,
+    a_shard_that_is_read_in_another_way_is_repeated,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -424,6 +425,17 @@ fn a_stray_quote_joins_no_rows(target: &Target) -> Outcome {
     assert_eq!(strings(&place.read("out.parquet")?["note"]), ["\"a\" ", "\"b", "c \"d\""].map(|it| Some(it.into())));
     place.folder.save("in/a.tsv", b"text\tnote\n6\t\"b\n7\tc\"\n")?;
     assert!(place.embed("in -o out")?.contains("row 1 (index 0) has quotes around lines that look like rows"));
+    Ok(())
+}
+
+fn a_shard_that_is_read_in_another_way_is_repeated(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    place.folder.save("in/a.csv", b"text\n5\n")?;
+    place.embed("in -o out")?;
+    assert!(place.embed("in --no-truncate -o out")?.contains("without --no-truncate, and is embedded again"));
+    assert!(place.attempt("in --input-format csv -o out")?.1.contains("1 of 1 shards were already done"));
+    assert!(place.embed("in --input-format text -o out")?.contains("another --input-format"));
+    assert_eq!(place.read("out/a.parquet")?.num_rows(), 2);
     Ok(())
 }
 

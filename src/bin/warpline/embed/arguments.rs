@@ -45,7 +45,7 @@ pub struct Arguments {
     pub prompt_name: Option<String>,
     /// Refuse a text that is longer than the model reads, in place of cutting it
     #[arg(long)]
-    no_truncate: bool,
+    pub no_truncate: bool,
     /// Split each text into chunks of at most this many tokens, and write a row of Parquet for each chunk
     #[arg(long, value_name = "N")]
     pub chunk_tokens: Option<usize>,

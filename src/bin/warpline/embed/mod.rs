@@ -30,7 +30,7 @@ use crate::{model_folder, report};
 struct Job {
     tables: Vec<Table>,
     output: PathBuf,
-    /// The size and the checksum of a shard's input.
+    /// Only a shard has one.
     source: Option<provenance::Source>,
 }
 
@@ -45,7 +45,7 @@ pub fn run(engines: &[Engine], arguments: &Arguments, outputs: &mut Outputs) -> 
     inputs::check_unmixed(&inputs)?;
     let shards = (destination == Destination::Shards).then(|| Shards::open(arguments, &inputs)).transpose()?;
     let mut jobs = match &shards {
-        Some(shards) => shards.unfinished(request, &mut doubts)?,
+        Some(shards) => shards.unfinished(arguments, request, &mut doubts)?,
         None => {
             let tables = inputs.iter().map(|path| Table::open(path, request)).collect::<Result<_>>()?;
             vec![Job { tables, output: arguments.output.clone(), source: None }]

@@ -36,10 +36,15 @@ pub struct Provenance {
     pub source: Option<Source>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// A shard's input, and how it was read.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Source {
     bytes: u64,
     crc32: u32,
+    /// `None` is the format that the suffix tells.
+    input_format: Option<Format>,
+    #[serde(default)]
+    no_truncate: bool,
 }
 
 impl Provenance {
@@ -97,7 +102,7 @@ impl Provenance {
 }
 
 impl Source {
-    pub fn of(path: &Path) -> io::Result<Self> {
+    pub fn of(path: &Path, arguments: &Arguments) -> io::Result<Self> {
         let (mut checksum, mut bytes) = (crc32fast::Hasher::new(), 0);
         let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
         while let len @ 1.. = file.fill_buf()?.len() {
@@ -105,7 +110,18 @@ impl Source {
             file.consume(len);
             bytes += len as u64;
         }
-        Ok(Self { bytes, crc32: checksum.finalize() })
+        let input_format = arguments.input_format.filter(|&format| Some(format) != Format::of_name(path));
+        Ok(Self { bytes, crc32: checksum.finalize(), input_format, no_truncate: arguments.no_truncate })
+    }
+
+    /// Why the output that was made from `earlier` does not serve. One in which no text was cut serves either way.
+    pub fn change_since(self, earlier: Option<Self>) -> Option<&'static str> {
+        match earlier.filter(|earlier| (earlier.bytes, earlier.crc32) == (self.bytes, self.crc32)) {
+            None => Some("it has changed"),
+            Some(earlier) if earlier.input_format != self.input_format => Some("it was read in another --input-format"),
+            Some(earlier) if self.no_truncate && !earlier.no_truncate => Some("it was read without --no-truncate"),
+            Some(_) => None,
+        }
     }
 }
 

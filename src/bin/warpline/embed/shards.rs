@@ -64,18 +64,23 @@ impl Shards {
         Ok(Self { planned, finished, _lock: lock })
     }
 
-    /// The shards that have no output, or whose input has changed since.
-    pub fn unfinished(&self, request: Request<'_>, doubts: &mut Vec<String>) -> Result<Vec<Job>> {
+    /// The shards that have no output, or whose input has changed since, or is now read in another way.
+    pub fn unfinished(
+        &self,
+        arguments: &Arguments,
+        request: Request<'_>,
+        doubts: &mut Vec<String>,
+    ) -> Result<Vec<Job>> {
         let job = |(output, input): (&PathBuf, &PathBuf)| {
-            let source = Some(Source::of(input).with_context(|| format!("cannot read {}", input.display()))?);
-            let earlier = self.finished.get(output);
-            if earlier.is_some_and(|earlier| earlier.source == source) {
-                return Ok(None);
-            }
+            let source = Source::of(input, arguments).with_context(|| format!("cannot read {}", input.display()))?;
+            let change = match self.finished.get(output).map(|earlier| source.change_since(earlier.source)) {
+                Some(None) => return Ok(None),
+                change => change.flatten(),
+            };
             let mut table = Table::open(input, request)?;
-            table.doubts.extend(earlier.map(|_| "it has changed, and is embedded again".into()));
+            table.doubts.extend(change.map(|change| format!("{change}, and is embedded again")));
             fs::create_dir_all(output.parent().unwrap_or(Path::new(".")))?;
-            Ok(Some(Job { tables: vec![table], output: output.clone(), source }))
+            Ok(Some(Job { tables: vec![table], output: output.clone(), source: Some(source) }))
         };
         if let Some(stray) = self.finished.keys().find(|output| !self.planned.contains_key(*output)) {
             doubts.push(format!("some outputs have no input here, such as {}; they are kept", stray.display()));
