@@ -37,6 +37,7 @@ cases![
     a_compressed_shard_is_not_left_out,
     a_stray_quote_joins_no_rows,
     a_shard_that_is_read_in_another_way_is_repeated,
+    json_values_are_kept_exactly,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -275,7 +276,11 @@ fn a_fault_is_named_and_nothing_is_written(target: &Target) -> Outcome {
         ("a.jsonl -o out.npy", b"{\"text\": \"5\"}\n{\"text\": null}\n", "line 2 is null"),
         ("a.jsonl -o out.parquet", b"{\"body\": \"5\"}\n", "those of texts are \"body\""),
         ("a.jsonl -o out.parquet", b"{\"text\": \"5\"}\n{\"text\": 6}\n", "line 2: invalid type"),
-        ("a.jsonl -o out.parquet", b"{\"text\": \"5\", \"a\": 1}\n{\"a\": {\"b\": 1}}\n", "line 2: a field's type"),
+        (
+            "a.jsonl -o out.parquet",
+            b"{\"text\": \"5\", \"a\": 1}\n{\"a\": {\"b\": 1}}\n",
+            "line 2: field \"a\": it holds an object here",
+        ),
         ("a.csv.gz --column text -o out.npy", b"\x1f\x8b", "decompress it first"),
     ];
     for (line, contents, words) in faults {
@@ -436,6 +441,20 @@ fn a_shard_that_is_read_in_another_way_is_repeated(target: &Target) -> Outcome {
     assert!(place.attempt("in --input-format csv -o out")?.1.contains("1 of 1 shards were already done"));
     assert!(place.embed("in --input-format text -o out")?.contains("another --input-format"));
     assert_eq!(place.read("out/a.parquet")?.num_rows(), 2);
+    Ok(())
+}
+
+fn json_values_are_kept_exactly(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    let first = r#"{"text": "5", "id": -123456789012345678901, "mixed": 9007199254740993, "lists": [null, [1]]}"#;
+    let second = r#"{"id": 1, "mixed": 0.5, "lists": [[0.5], null], "objects": [{"a": 1}, null]}"#;
+    place.folder.save("in.jsonl", format!("{first}\n{second}\n").as_bytes())?;
+    place.embed("in.jsonl -o out.parquet")?;
+    let table = place.read("out.parquet")?;
+    assert_eq!(strings(&table["id"])[0].as_deref(), Some("-123456789012345678901"));
+    assert_eq!(strings(&table["mixed"])[0].as_deref(), Some("9007199254740993"));
+    assert_eq!(strings(&table["lists"]), ["[, [1.0]]", "[[0.5], ]"].map(|it| Some(it.into())));
+    assert_eq!(table["objects"].as_list::<i32>().value(1).null_count(), 1);
     Ok(())
 }
 

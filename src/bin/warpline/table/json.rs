@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use arrow_json::ReaderBuilder;
-use arrow_json::reader::infer_json_schema_from_iterator;
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::json_type::JsonType;
 use super::{BATCH_ROWS, Batches, in_batches, lines, listed};
 
 /// One field of a line. The others are only checked to be JSON.
@@ -42,51 +41,25 @@ fn object<'a, T: Deserialize<'a>>(line: &'a str) -> Result<Option<T>> {
     }
 }
 
-/// The types that hold every line's fields.
-pub fn infer_schema(file: &File, name: &str) -> Result<Schema> {
-    let records = lines::read(file, |line| {
-        let mut record = object::<Value>(&line)?.unwrap_or_else(|| Value::Object(Default::default()));
-        if !matches!(record[name], Value::Null | Value::String(_)) {
+/// The type that holds every line.
+pub fn infer(file: &File, name: &str) -> Result<JsonType> {
+    let mut all = JsonType::Null;
+    let widen = |line: String| {
+        let Some(fields) = object::<BTreeMap<String, &RawValue>>(&line)? else { return Ok(()) };
+        if fields.get(name).is_some_and(|field| !field.get().starts_with(['"', 'n'])) {
             text(&line, name)?;
         }
-        quote_large_integers(&mut record);
-        Ok(record)
-    });
-    let (mut fault, mut number) = (None, 0_u64);
-    let records = records.inspect(|_| number += 1).map_while(|record| record.map_err(|error| fault = Some(error)).ok());
-    let schema = infer_json_schema_from_iterator(records.map(Ok));
-    let schema = schema.with_context(|| format!("line {number}: a field's type does not fit the earlier lines'"))?;
-    let fields = without_empty_objects(schema.fields());
-    match fault {
-        Some(error) => Err(error),
-        None if fields.is_empty() => Ok(Schema::new(vec![Field::new(name, DataType::Utf8, true)])),
-        None => Ok(Schema::new(fields)),
-    }
+        all.widen(JsonType::of_object(fields, 0)?)
+    };
+    lines::read(file, widen).collect::<Result<()>>()?;
+    Ok(all)
 }
 
-/// An id past `i64` would make its column one of floats, and lose digits.
-fn quote_large_integers(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_u64() && !number.is_i64() => *value = number.to_string().into(),
-        Value::Array(items) => items.iter_mut().for_each(quote_large_integers),
-        Value::Object(fields) => fields.values_mut().for_each(quote_large_integers),
-        _ => {}
-    }
-}
-
-/// Parquet has no type for a field that is `{}` on every line.
-fn without_empty_objects(fields: &Fields) -> Fields {
-    fn pruned(field: &FieldRef) -> Option<FieldRef> {
-        let kind = match field.data_type() {
-            DataType::Struct(inner) => {
-                DataType::Struct(Some(without_empty_objects(inner)).filter(|it| !it.is_empty())?)
-            }
-            DataType::List(item) => DataType::List(pruned(item)?),
-            other => other.clone(),
-        };
-        Some(Arc::new(Field::clone(field).with_data_type(kind)))
-    }
-    fields.iter().filter_map(pruned).collect()
+/// The column of texts is of strings, even if it has none.
+pub fn schema(records: &JsonType, name: &str) -> Schema {
+    let (fields, texts) = (records.fields(), Arc::new(Field::new(name, DataType::Utf8, true)));
+    let typed = fields.iter().map(|field| if field.name() == name { &texts } else { field }.clone());
+    Schema::new(if fields.is_empty() { vec![texts.clone()] } else { typed.collect() })
 }
 
 pub fn batches(file: File, schema: SchemaRef) -> Batches<'static> {
@@ -103,7 +76,7 @@ pub fn batches(file: File, schema: SchemaRef) -> Batches<'static> {
         before += lines.len();
         decode(&lines).map_err(|error| {
             let faulty = lines.chunks(1).position(|line| decode(line).is_err()).unwrap_or(0);
-            error.context(format!("line {}: a field's type does not fit the other lines'", first + faulty))
+            error.context(format!("line {}", first + faulty))
         })
     }))
 }

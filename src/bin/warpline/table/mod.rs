@@ -2,6 +2,7 @@
 
 mod csv;
 mod json;
+mod json_type;
 mod lines;
 mod lookalike;
 pub mod parquet;
@@ -126,7 +127,7 @@ impl Table {
         let texts_alone = || Schema::new(vec![Field::new(name, DataType::Utf8, true)]);
         let (layout, schema) = match request.format_of(path)? {
             Format::Text => (Layout::Text, texts_alone()),
-            Format::Jsonl if request.is_kept => (Layout::JsonRecords, json::infer_schema(&file, name)?),
+            Format::Jsonl if request.is_kept => (Layout::JsonRecords, json::schema(&json::infer(&file, name)?, name)),
             Format::Jsonl => (Layout::JsonTexts, texts_alone()),
             format @ (Format::Csv | Format::UnquotedCsv) => {
                 let (dialect, schema) = csv::Dialect::find(&file, name, format == Format::Csv, &mut doubts)?;
