@@ -49,7 +49,7 @@ pub fn infer(file: &File, name: &str) -> Result<JsonType> {
         if fields.get(name).is_some_and(|field| !field.get().starts_with(['"', 'n'])) {
             text(&line, name)?;
         }
-        all.widen(JsonType::of_object(fields, 0)?)
+        all.add_records(JsonType::of_object(fields, 0)?)
     };
     lines::read(file, widen).collect::<Result<()>>()?;
     Ok(all)

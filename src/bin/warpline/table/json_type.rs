@@ -15,6 +15,8 @@ use super::listed;
 
 /// Each level is a recursive call, here and in the writer.
 const MAX_DEPTH: usize = 64;
+/// Each column takes memory in every row of a batch, and a buffer in the writer.
+const MAX_COLUMNS: usize = 1024;
 /// A float holds every integer up to this.
 const MAX_EXACT: u64 = 1 << f64::MANTISSA_DIGITS;
 
@@ -65,8 +67,32 @@ impl JsonType {
         })
     }
 
-    /// Makes this type hold the values of `other` too.
-    pub fn widen(&mut self, other: Self) -> Result<()> {
+    /// Makes this type of record hold those of `other` too.
+    pub fn add_records(&mut self, other: Self) -> Result<()> {
+        self.widen(other)?;
+        if let Self::Object(fields) = &*self
+            && self.columns() > MAX_COLUMNS
+            && let Some((name, widest)) = fields.iter().max_by_key(|(_, kind)| kind.columns())
+        {
+            bail!(
+                "the keys so far make more than {MAX_COLUMNS} columns, with {} in {}; save an object whose keys vary \
+                 as a string or a list, or write OUT.npy",
+                widest.columns(),
+                in_field(name)
+            );
+        }
+        Ok(())
+    }
+
+    fn columns(&self) -> usize {
+        match self {
+            Self::Object(fields) => fields.values().map(Self::columns).sum::<usize>().max(1),
+            Self::List(item) => item.columns(),
+            _ => 1,
+        }
+    }
+
+    fn widen(&mut self, other: Self) -> Result<()> {
         use JsonType::*;
         *self = match (take(self), other) {
             (Null, kind) | (kind, Null) => kind,
