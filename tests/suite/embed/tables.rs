@@ -38,6 +38,7 @@ cases![
     a_stray_quote_joins_no_rows,
     a_shard_that_is_read_in_another_way_is_repeated,
     json_values_are_kept_exactly,
+    shards_of_json_share_their_columns,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -457,6 +458,21 @@ fn json_values_are_kept_exactly(target: &Target) -> Outcome {
     assert_eq!(strings(&table["mixed"])[0].as_deref(), Some("9007199254740993"));
     assert_eq!(strings(&table["lists"]), ["[, [1.0]]", "[[0.5], ]"].map(|it| Some(it.into())));
     assert_eq!(table["objects"].as_list::<i32>().value(1).null_count(), 1);
+    Ok(())
+}
+
+fn shards_of_json_share_their_columns(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    place.folder.save("in/a.jsonl", br#"{"text": "5", "score": null}"#)?;
+    place.folder.save("in/b.jsonl", br#"{"score": 1, "tags": ["a"]}"#)?;
+    assert!(place.embed("in -o out")?.contains("b.jsonl: 1 of its 1 texts are null or missing"));
+    fs::remove_file(place.folder.path().join("out/a.parquet"))?;
+    place.embed("in -o out")?;
+    assert_eq!(place.read("out/a.parquet")?.schema().fields(), place.read("out/b.parquet")?.schema().fields());
+    place.embed("in -o all.parquet")?;
+    assert_eq!(strings(&place.read("all.parquet")?["score"]), [None, Some("1".into())]);
+    place.folder.save("in/c.jsonl", br#"{"tags": "a"}"#)?;
+    place.assert_refused("in -o out", "c.jsonl: field \"tags\": it holds a plain value here and a list earlier");
     Ok(())
 }
 

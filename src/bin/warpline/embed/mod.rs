@@ -39,11 +39,15 @@ pub fn run(engines: &[Engine], arguments: &Arguments, outputs: &mut Outputs) -> 
     let destination = arguments.destination();
     let is_kept = destination != Destination::Npy;
     ensure!(is_kept || arguments.chunk_tokens.is_none(), "chunks would not be the input's rows; write OUT.parquet");
-    let request = Request { format: arguments.input_format, column: arguments.column.as_deref(), is_kept };
     let mut doubts = Vec::new();
     let inputs = inputs::find(arguments, &mut doubts)?;
     inputs::check_unmixed(&inputs)?;
     let shards = (destination == Destination::Shards).then(|| Shards::open(arguments, &inputs)).transpose()?;
+    let request =
+        Request { format: arguments.input_format, column: arguments.column.as_deref(), is_kept, json_schema: None };
+    // Finished shards count too, so that a job that is resumed writes the same columns.
+    let json_schema = request.share_schema(&inputs)?;
+    let request = Request { json_schema: json_schema.as_ref(), ..request };
     let mut jobs = match &shards {
         Some(shards) => shards.unfinished(arguments, request, &mut doubts)?,
         None => {

@@ -17,6 +17,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use clap::ValueEnum;
+use json_type::JsonType;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{files, input};
@@ -74,9 +76,29 @@ pub struct Request<'a> {
     pub column: Option<&'a str>,
     /// Whether the output is a table too, which keeps the other columns and can hold a null.
     pub is_kept: bool,
+    /// The columns of JSON Lines, if [`Self::share_schema`] has found them.
+    pub json_schema: Option<&'a Schema>,
 }
 
 impl Request<'_> {
+    /// The columns that hold every shard of JSON Lines. One shard alone may lack a field, or have only nulls in it.
+    pub fn share_schema(self, shards: &[PathBuf]) -> Result<Option<Schema>> {
+        // A file alone may be a pipe, which can be read only once.
+        if !self.is_kept || shards.len() < 2 {
+            return Ok(None);
+        }
+        let (name, mut all) = (self.column.unwrap_or(DEFAULT_COLUMN), JsonType::Null);
+        let infer = |path: &PathBuf| match self.format_of(path)? {
+            Format::Jsonl => json::infer(&File::open(path)?, name),
+            _ => Ok(JsonType::Null),
+        };
+        for (path, records) in shards.iter().zip(shards.par_iter().map(infer).collect::<Vec<_>>()) {
+            let added = records.and_then(|records| all.add_records(records));
+            added.with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(Some(json::schema(&all, name)))
+    }
+
     fn format_of(self, path: &Path) -> Result<Format> {
         // Parquet is often named for the compression inside it, as in `a.parquet.gzip`.
         ensure!(self.format == Some(Format::Parquet) || uncompressed_name(path).is_none(), COMPRESSED);
@@ -127,7 +149,10 @@ impl Table {
         let texts_alone = || Schema::new(vec![Field::new(name, DataType::Utf8, true)]);
         let (layout, schema) = match request.format_of(path)? {
             Format::Text => (Layout::Text, texts_alone()),
-            Format::Jsonl if request.is_kept => (Layout::JsonRecords, json::schema(&json::infer(&file, name)?, name)),
+            Format::Jsonl if request.is_kept => match request.json_schema {
+                Some(shared) => (Layout::JsonRecords, shared.clone()),
+                None => (Layout::JsonRecords, json::schema(&json::infer(&file, name)?, name)),
+            },
             Format::Jsonl => (Layout::JsonTexts, texts_alone()),
             format @ (Format::Csv | Format::UnquotedCsv) => {
                 let (dialect, schema) = csv::Dialect::find(&file, name, format == Format::Csv, &mut doubts)?;
