@@ -5,9 +5,10 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Int32Type, Int64Type};
+use arrow_array::types::{Float32Type, Int8Type, Int32Type, Int64Type};
 use arrow_array::{
-    ArrayRef, BinaryArray, BinaryViewArray, DictionaryArray, Int64Array, RecordBatch, StringArray, StringViewArray,
+    ArrayRef, BinaryArray, BinaryViewArray, BooleanArray, DictionaryArray, Int8Array, Int64Array, RecordBatch,
+    StringArray, StringViewArray,
 };
 use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
@@ -39,6 +40,7 @@ cases![
     a_shard_that_is_read_in_another_way_is_repeated,
     json_values_are_kept_exactly,
     shards_of_json_share_their_columns,
+    categoricals_of_several_shards_are_merged,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -473,6 +475,24 @@ fn shards_of_json_share_their_columns(target: &Target) -> Outcome {
     assert_eq!(strings(&place.read("all.parquet")?["score"]), [None, Some("1".into())]);
     place.folder.save("in/c.jsonl", br#"{"tags": "a"}"#)?;
     place.assert_refused("in -o out", "c.jsonl: field \"tags\": it holds a plain value here and a list earlier");
+    Ok(())
+}
+
+fn categoricals_of_several_shards_are_merged(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    let labels = Vec::from_iter((0..200).map(|label| Some(label.to_string())));
+    for (shard, labels) in labels.chunks(100).enumerate() {
+        let flags = DictionaryArray::new(Int8Array::from(vec![0; 100]), Arc::new(BooleanArray::from(vec![true])));
+        let columns: Vec<(_, ArrayRef)> = vec![
+            ("text", Arc::new(StringArray::new_null(100))),
+            ("label", Arc::new(DictionaryArray::<Int8Type>::from_iter(labels.iter().map(Option::as_deref)))),
+            ("flag", Arc::new(flags)),
+        ];
+        place.folder.save(&format!("in/{shard}.parquet"), &parquet(columns, Compression::SNAPPY))?;
+    }
+    place.embed("in -o out.parquet")?;
+    let table = place.read("out.parquet")?;
+    assert_eq!((strings(&table["label"]), table["flag"].as_boolean().true_count()), (labels, 200));
     Ok(())
 }
 

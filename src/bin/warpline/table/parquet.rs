@@ -4,12 +4,12 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::RowGroupMetaData;
 
-use super::{BATCH_BYTES, Batches, find_column};
+use super::{BATCH_BYTES, Batches, find_column, is_text};
 
 /// A dictionary hides the size of repeated values, so a batch has few rows however small they seem.
 const MOST_ROWS: usize = 1024;
@@ -18,16 +18,46 @@ pub fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     guarded(|| ParquetRecordBatchReaderBuilder::try_new(file).context("it is not Parquet, or it is cut short"))
 }
 
+/// As [`open`], with columns whose types can be written again.
+fn open_to_copy(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>> {
+    let found = open(file.try_clone()?)?;
+    let fields = Vec::from_iter(found.schema().fields().iter().map(portable));
+    let hint = Schema::new_with_metadata(fields, found.schema().metadata().clone());
+    let options = ArrowReaderOptions::new().with_schema(hint.into());
+    let metadata = guarded(|| Ok(ArrowReaderMetadata::try_new(found.metadata().clone(), options)?))?;
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+}
+
+fn portable(field: &FieldRef) -> FieldRef {
+    use DataType::*;
+    let kind = match field.data_type() {
+        Struct(fields) => Struct(fields.iter().map(portable).collect()),
+        List(item) => List(portable(item)),
+        LargeList(item) => LargeList(portable(item)),
+        ListView(item) => ListView(portable(item)),
+        LargeListView(item) => LargeListView(portable(item)),
+        FixedSizeList(item, len) => FixedSizeList(portable(item), *len),
+        Map(entry, is_sorted) => Map(portable(entry), *is_sorted),
+        // pandas picks the narrowest keys that fit one file, and a batch or an output can hold the values of several.
+        Dictionary(_, values) if is_text(values) => Dictionary(Int32.into(), values.clone()),
+        // The reader panics on some other dictionaries, and pyarrow gives only their values too.
+        Dictionary(_, values) => DataType::clone(values),
+        other => other.clone(),
+    };
+    // The writer lists a dictionary's values as it meets them, so their order means nothing.
+    Field::clone(field).with_data_type(kind).with_dict_is_ordered(false).into()
+}
+
 /// The columns that will be read, and the rows.
 pub fn describe(file: &File, name: &str, is_kept: bool) -> Result<(Schema, u64)> {
-    let reader = open(file.try_clone()?)?;
+    let reader = open_to_copy(file.try_clone()?)?;
     let (schema, rows) = (reader.schema(), reader.metadata().file_metadata().num_rows().try_into()?);
     let column = find_column(schema, name)?;
     Ok((if is_kept { Schema::clone(schema) } else { schema.project(&[column])? }, rows))
 }
 
 pub fn batches(file: File, wanted: &SchemaRef) -> Result<Batches<'static>> {
-    let reader = open(file)?;
+    let reader = open_to_copy(file)?;
     let fields = reader.schema().fields().iter().enumerate();
     let columns = fields.filter(|(_, field)| wanted.fields().len() > 1 || wanted.field(0).name() == field.name());
     let mask = ProjectionMask::roots(reader.parquet_schema(), columns.map(|(at, _)| at));
