@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+pytestmark = pytest.mark.skipif("WARPLINE" not in os.environ, reason="WARPLINE is not set")
 
-@pytest.mark.skipif("WARPLINE" not in os.environ, reason="WARPLINE is not set")
+
 def test_pyarrow_gets_its_columns_back(embedder, known, assert_known, tmp_path):
     texts = [None, *known]
     cells = {
@@ -30,3 +31,18 @@ def test_pyarrow_gets_its_columns_back(embedder, known, assert_known, tmp_path):
     assert written.drop_columns("embedding").to_pylist() == table.to_pylist()
     assert written.schema.types[:-1] == pq.read_schema(tmp_path / "in.parquet").types
     assert json.loads(written.schema.metadata[b"warpline"])["revision"] == embedder.revision
+
+
+def test_other_writers_types_keep_their_meaning(tmp_path):
+    cells = {
+        "text": ["a"],
+        "times": [[datetime.datetime(1, 1, 1), datetime.datetime(9999, 12, 31, 1, 2, 3, 4)]],
+        "day": pa.array([datetime.date(2020, 1, 2)], pa.date64()),
+    }
+    table = pa.table(cells)
+    (tmp_path / "in").mkdir()
+    for name, has_schema in ("arrow.parquet", True), ("spark.parquet", False):
+        pq.write_table(table, tmp_path / "in" / name, use_deprecated_int96_timestamps=True, store_schema=has_schema)
+    subprocess.run([os.environ["WARPLINE"], "embed", "in", "-o", "out"], cwd=tmp_path, check=True)
+    for name in "arrow.parquet", "spark.parquet":
+        assert pq.read_table(tmp_path / "out" / name).drop_columns("embedding").to_pylist() == table.to_pylist()

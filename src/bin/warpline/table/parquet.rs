@@ -4,9 +4,10 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
-use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::{BATCH_BYTES, Batches, find_column, is_text};
@@ -21,31 +22,45 @@ pub fn open(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>> {
 /// As [`open`], with columns whose types can be written again.
 fn open_to_copy(file: File) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     let found = open(file.try_clone()?)?;
-    let fields = Vec::from_iter(found.schema().fields().iter().map(portable));
+    let mut stored = found.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
+    let fields = Vec::from_iter(found.schema().fields().iter().map(|field| portable(field, &mut stored)));
     let hint = Schema::new_with_metadata(fields, found.schema().metadata().clone());
     let options = ArrowReaderOptions::new().with_schema(hint.into());
     let metadata = guarded(|| Ok(ArrowReaderMetadata::try_new(found.metadata().clone(), options)?))?;
     Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
 }
 
-fn portable(field: &FieldRef) -> FieldRef {
+/// `stored` gives the physical type of each leaf in turn.
+fn portable(field: &FieldRef, stored: &mut dyn Iterator<Item = Type>) -> FieldRef {
     use DataType::*;
+    let mut inner = |field| portable(field, stored);
     let kind = match field.data_type() {
-        Struct(fields) => Struct(fields.iter().map(portable).collect()),
-        List(item) => List(portable(item)),
-        LargeList(item) => LargeList(portable(item)),
-        ListView(item) => ListView(portable(item)),
-        LargeListView(item) => LargeListView(portable(item)),
-        FixedSizeList(item, len) => FixedSizeList(portable(item), *len),
-        Map(entry, is_sorted) => Map(portable(entry), *is_sorted),
-        // pandas picks the narrowest keys that fit one file, and a batch or an output can hold the values of several.
-        Dictionary(_, values) if is_text(values) => Dictionary(Int32.into(), values.clone()),
-        // The reader panics on some other dictionaries, and pyarrow gives only their values too.
-        Dictionary(_, values) => DataType::clone(values),
-        other => other.clone(),
+        Struct(fields) => Struct(fields.iter().map(inner).collect()),
+        List(item) => List(inner(item)),
+        LargeList(item) => LargeList(inner(item)),
+        ListView(item) => ListView(inner(item)),
+        LargeListView(item) => LargeListView(inner(item)),
+        FixedSizeList(item, len) => FixedSizeList(inner(item), *len),
+        Map(entry, is_sorted) => Map(inner(entry), *is_sorted),
+        leaf => portable_leaf(leaf, stored.next()),
     };
     // The writer lists a dictionary's values as it meets them, so their order means nothing.
     Field::clone(field).with_data_type(kind).with_dict_is_ordered(false).into()
+}
+
+fn portable_leaf(kind: &DataType, stored: Option<Type>) -> DataType {
+    use DataType::*;
+    match (kind, stored) {
+        // pandas picks the narrowest keys that fit one file, and a batch or an output can hold the values of several.
+        (Dictionary(_, values), _) if is_text(values) => Dictionary(Int32.into(), values.clone()),
+        // The reader panics on some other dictionaries, and pyarrow gives only their values too.
+        (Dictionary(_, values), _) => portable_leaf(values, stored),
+        // Nanoseconds wrap outside the years 1677 to 2262. Spark, which writes this type, counts microseconds.
+        (Timestamp(_, zone), Some(Type::INT96)) => Timestamp(TimeUnit::Microsecond, zone.clone()),
+        // It would be written as plain integers.
+        (Date64, Some(Type::INT32)) => Date32,
+        _ => kind.clone(),
+    }
 }
 
 /// The columns that will be read, and the rows.
