@@ -250,7 +250,9 @@ fn a_fault_is_named_and_nothing_is_written(target: &Target) -> Outcome {
     let (with_long, open_quote) = (of_texts(&texts), format!("text\n\"{}", "5\n".repeat(9 << 20)));
     let latin = parquet(vec![("text", Arc::new(BinaryArray::from_vec(vec![b"5", b"\xe9"])))], Compression::SNAPPY);
     let map = String::from_iter((0..2000).map(|key| format!("{{\"text\": \"5\", \"counts\": {{\"{key}\": 1}}}}\n")));
-    let faults: [(&str, &[u8], &str); 28] = [
+    let months = Arc::new(arrow_array::IntervalYearMonthArray::from(vec![1]));
+    let interval = parquet(vec![("text", Arc::new(StringArray::new_null(1))), ("age", months)], Compression::SNAPPY);
+    let faults: [(&str, &[u8], &str); 29] = [
         ("a.parquet -o out.npy", &with_null, "row 2501 (index 2500) is null"),
         (
             "a.parquet --column body -o out.npy",
@@ -287,6 +289,7 @@ fn a_fault_is_named_and_nothing_is_written(target: &Target) -> Outcome {
         ),
         ("a.csv.gz --column text -o out.npy", b"\x1f\x8b", "decompress it first"),
         ("a.jsonl -o out.parquet", map.as_bytes(), "more than 1024 columns, with 1024 in field \"counts\""),
+        ("a.parquet -o out.parquet", &interval, "\"age\" is an INTERVAL"),
     ];
     for (line, contents, words) in faults {
         place.folder.save(line.split(' ').next().unwrap(), contents)?;

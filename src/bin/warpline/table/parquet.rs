@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, Type};
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::{BATCH_BYTES, Batches, find_column, is_text};
@@ -68,6 +68,10 @@ pub fn describe(file: &File, name: &str, is_kept: bool) -> Result<(Schema, u64)>
     let reader = open_to_copy(file.try_clone()?)?;
     let (schema, rows) = (reader.schema(), reader.metadata().file_metadata().num_rows().try_into()?);
     let column = find_column(schema, name)?;
+    let mut leaves = reader.parquet_schema().columns().iter().filter(|_| is_kept);
+    if let Some(leaf) = leaves.find(|leaf| leaf.converted_type() == ConvertedType::INTERVAL) {
+        bail!("its column {} is an INTERVAL, which would lose its months; cast it, or write OUT.npy", leaf.path());
+    }
     Ok((if is_kept { Schema::clone(schema) } else { schema.project(&[column])? }, rows))
 }
 
