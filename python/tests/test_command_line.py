@@ -38,6 +38,8 @@ def test_other_writers_types_keep_their_meaning(tmp_path):
         "text": ["a"],
         "times": [[datetime.datetime(1, 1, 1), datetime.datetime(9999, 12, 31, 1, 2, 3, 4)]],
         "day": pa.array([datetime.date(2020, 1, 2)], pa.date64()),
+        "id": pa.array([bytes(range(16))], pa.uuid()),
+        "json": pa.array(["{}"], pa.json_()),
     }
     table = pa.table(cells)
     (tmp_path / "in").mkdir()
@@ -46,3 +48,5 @@ def test_other_writers_types_keep_their_meaning(tmp_path):
     subprocess.run([os.environ["WARPLINE"], "embed", "in", "-o", "out"], cwd=tmp_path, check=True)
     for name in "arrow.parquet", "spark.parquet":
         assert pq.read_table(tmp_path / "out" / name).drop_columns("embedding").to_pylist() == table.to_pylist()
+        leaves = pq.read_metadata(tmp_path / "out" / name).schema
+        assert {"UUID", "JSON"} <= {leaf.logical_type.type for leaf in leaves}
