@@ -23,6 +23,7 @@ def test_pyarrow_gets_its_columns_back(embedder, known, assert_known, tmp_path):
     }
     table = pa.table({name: [cell, None] * len(texts) for name, cell in cells.items()})[: len(texts)]
     table = table.append_column("text", pa.array(texts).dictionary_encode())
+    table = table.replace_schema_metadata({"licence": "CC0", "org.apache.spark.sql.parquet.row.metadata": "{}"})
     pq.write_table(table, tmp_path / "in.parquet", compression="zstd", write_page_checksum=True)
     subprocess.run([os.environ["WARPLINE"], "embed", "in.parquet", "-o", "out.parquet"], cwd=tmp_path, check=True)
 
@@ -31,6 +32,7 @@ def test_pyarrow_gets_its_columns_back(embedder, known, assert_known, tmp_path):
     assert written.drop_columns("embedding").to_pylist() == table.to_pylist()
     assert written.schema.types[:-1] == pq.read_schema(tmp_path / "in.parquet").types
     assert json.loads(written.schema.metadata[b"warpline"])["revision"] == embedder.revision
+    assert set(pq.read_metadata(tmp_path / "out.parquet").metadata) == {b"ARROW:schema", b"licence", b"warpline"}
 
 
 def test_other_writers_types_keep_their_meaning(tmp_path):

@@ -10,6 +10,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use npyz::WriterBuilder;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
@@ -21,6 +22,9 @@ use super::{Arguments, Job};
 const ROW_GROUP_BYTES: usize = 64 << 20;
 /// Where a chunk came from: its row in the input, and the characters before it.
 const CHUNK_COLUMNS: [&str; 2] = ["source_row", "chunk_start"];
+/// These keys of a footer list the input's columns. A reader that trusts one would not see the vectors.
+const SCHEMA_KEYS: [&str; 4] =
+    ["org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema", "iceberg.schema"];
 
 pub fn npy(file: &mut dyn Write, job: &Job, width: usize, parts: Parts<'_, '_>) -> Result<()> {
     let shape = [job.tables.iter().map(|table| table.rows).sum(), width as u64];
@@ -65,8 +69,10 @@ pub fn parquet(
     if is_chunked || job.tables.len() > 1 {
         metadata.clear();
     }
-    let record = provenance.to_json(job.source)?;
-    metadata.insert(provenance::KEY, &record);
+    metadata.retain(|key, _| !SCHEMA_KEYS.contains(&key.as_str()));
+    metadata.insert(provenance::KEY, provenance.to_json(job.source)?);
+    // The writer puts them only inside Arrow's schema, which many readers do not open.
+    let footer = metadata.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
     let schema = Arc::new(Schema::new(fields).with_metadata(metadata));
 
     // Floats neither repeat nor compress, and trying would take longer than the model does.
@@ -77,7 +83,7 @@ pub fn parquet(
         .set_column_compression(floats(), Compression::UNCOMPRESSED)
         .set_column_dictionary_enabled(floats(), false)
         .set_column_statistics_enabled(floats(), EnabledStatistics::None)
-        .set_key_value_metadata(Some(vec![parquet::file::metadata::KeyValue::new(provenance::KEY.into(), record)]));
+        .set_key_value_metadata(Some(footer));
     let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build()))?;
     for part in parts {
         let (part, values) = part?;
