@@ -519,6 +519,11 @@ fn memory_does_not_grow_with_the_rows(target: &Target) -> Outcome {
         assert!(status.success());
         peaks.push(peak);
     }
-    assert!(peaks[1] < peaks[0] + (100 << 20), "{peaks:?}");
+    // Each of a hundred chunks repeats its row's other column.
+    let text = text_of(&sequences(&mut rng, [102])[0]);
+    place.folder.save("in.jsonl", json!({"text": text, "pad": "a".repeat(4 << 20)}).to_string().as_bytes())?;
+    let mut job = place.folder.command("embed --model model in.jsonl --chunk-tokens 3 -o out.parquet");
+    let (status, chunked) = super::serve::process::wait_with_peak(&mut job.stderr(Stdio::null()).spawn()?);
+    assert!(status.success() && peaks[1].max(chunked) < peaks[0] + (100 << 20), "{peaks:?}, {chunked}");
     Ok(())
 }

@@ -14,12 +14,15 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
+use super::chunks::Chunk;
 use super::pipeline::{Part, Parts};
 use super::provenance::{self, Provenance};
 use super::{Arguments, Job};
 
 /// A row group is held in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// The most that is copied for the chunks of one write, unless a batch alone is larger.
+const COPIED_BYTES: usize = 32 << 20;
 /// Where a chunk came from: its row in the input, and the characters before it.
 const CHUNK_COLUMNS: [&str; 2] = ["source_row", "chunk_start"];
 /// These keys of a footer list the input's columns. A reader that trusts one would not see the vectors.
@@ -87,9 +90,13 @@ pub fn parquet(
     let mut writer = ArrowWriter::try_new(file, schema.clone(), Some(properties.build()))?;
     for part in parts {
         let (part, values) = part?;
-        let mut columns = if is_chunked { repeated(&part, table.column)? } else { whole(&part) };
-        columns.push(vectors(&part, values, provenance.dimension));
-        writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
+        let (vectors, mut written) = (vectors(&part, values, provenance.dimension), 0);
+        for chunks in pieces(&part, table.column) {
+            let mut columns = if is_chunked { repeated(&part, chunks, table.column)? } else { whole(&part, chunks) };
+            columns.push(vectors.slice(written, chunks.len()));
+            written += chunks.len();
+            writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
+        }
     }
     Ok(writer.close().map(drop)?)
 }
@@ -98,13 +105,23 @@ fn element() -> FieldRef {
     Field::new("element", DataType::Float32, true).into()
 }
 
-fn whole(part: &Part<'_>) -> Vec<ArrayRef> {
-    part.batch.slice((part.chunks[0].row - part.first) as usize, part.chunks.len()).columns().to_vec()
+/// Each chunk copies the other columns of its row, which may be large, so a piece repeats a row only so often.
+fn pieces<'p>(part: &'p Part<'_>, text_column: usize) -> impl Iterator<Item = &'p [Chunk]> {
+    let others = part.batch.get_array_memory_size() - part.batch.column(text_column).get_array_memory_size();
+    let (most, mut repeats) = ((COPIED_BYTES / others.max(1)).max(1), 0);
+    part.chunks.chunk_by(move |chunk, next| {
+        repeats = if chunk.row == next.row { (repeats + 1) % most } else { 0 };
+        chunk.row != next.row || repeats > 0
+    })
+}
+
+fn whole(part: &Part<'_>, rows: &[Chunk]) -> Vec<ArrayRef> {
+    part.batch.slice((rows[0].row - part.first) as usize, rows.len()).columns().to_vec()
 }
 
 /// A row for each chunk, with the chunk in place of the whole text.
-fn repeated(part: &Part<'_>, text_column: usize) -> Result<Vec<ArrayRef>> {
-    let chunks = || part.chunks.iter();
+fn repeated(part: &Part<'_>, chunks: &[Chunk], text_column: usize) -> Result<Vec<ArrayRef>> {
+    let chunks = || chunks.iter();
     let rows = UInt64Array::from_iter_values(chunks().map(|chunk| chunk.row - part.first));
     let column = |(at, column): (usize, &ArrayRef)| match at == text_column {
         true => Ok(Arc::new(LargeStringArray::from_iter(chunks().map(|chunk| chunk.text.as_deref()))) as ArrayRef),
