@@ -237,6 +237,14 @@ fn chunks_cover_each_text(target: &Target) -> Outcome {
         *so_far = so_far.chars().take(start as usize).chain(chunk.chars()).collect();
     }
     assert!(rebuilt == texts && rows.is_sorted() && rows.contains(&1) && rows.len() > 20);
+
+    place.folder.save("in/a.txt", b"5 6\n")?;
+    place.folder.save("in/b.txt", b"7\n")?;
+    place.embed("in --chunk-tokens 3 -o out.parquet")?;
+    assert_eq!(
+        strings(&place.read("out.parquet")?["source_file"]),
+        ["a.txt", "a.txt", "b.txt"].map(|it| Some(it.into()))
+    );
     Ok(())
 }
 

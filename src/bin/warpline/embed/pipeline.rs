@@ -21,7 +21,7 @@ const CALLS_IN_FLIGHT_EACH: usize = 6;
 
 /// The rows of one call.
 pub struct Part<'a> {
-    table: &'a Table,
+    pub table: &'a Table,
     pub batch: RecordBatch,
     /// The table's row that is the batch's first.
     pub first: u64,

@@ -14,6 +14,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
+use super::arguments::Destination;
 use super::chunks::Chunk;
 use super::pipeline::{Part, Parts};
 use super::provenance::{self, Provenance};
@@ -25,6 +26,8 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 const COPIED_BYTES: usize = 32 << 20;
 /// Where a chunk came from: its row in the input, and the characters before it.
 const CHUNK_COLUMNS: [&str; 2] = ["source_row", "chunk_start"];
+/// Chunks of a whole folder also need their shard's path within it.
+const FILE_COLUMN: &str = "source_file";
 /// These keys of a footer list the input's columns. A reader that trusts one would not see the vectors.
 const SCHEMA_KEYS: [&str; 4] =
     ["org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema", "iceberg.schema"];
@@ -47,10 +50,15 @@ pub fn check_columns(job: &Job, arguments: &Arguments) -> Result<()> {
     }
     let (has, vectors) = (|name: &str| first.schema.column_with_name(name).is_some(), &arguments.output_column);
     ensure!(!has(vectors), "{name} already has a column {vectors:?}; give another --output-column");
-    for column in CHUNK_COLUMNS.iter().filter(|_| arguments.chunk_tokens.is_some()) {
+    let columns = CHUNK_COLUMNS.into_iter().chain(has_file_column(arguments).then_some(FILE_COLUMN));
+    for column in columns.filter(|_| arguments.chunk_tokens.is_some()) {
         ensure!(!has(column) && column != vectors, "{name} already has a column {column:?}, which chunks need");
     }
     Ok(())
+}
+
+fn has_file_column(arguments: &Arguments) -> bool {
+    arguments.chunk_tokens.is_some() && arguments.texts.is_dir() && arguments.destination() == Destination::Parquet
 }
 
 pub fn parquet(
@@ -66,6 +74,8 @@ pub fn parquet(
         fields[table.column] = Field::new(fields[table.column].name(), DataType::LargeUtf8, true).into();
         fields.extend(CHUNK_COLUMNS.map(|name| Field::new(name, DataType::Int64, false).into()));
     }
+    let names_file = has_file_column(arguments);
+    fields.extend(names_file.then(|| Field::new(FILE_COLUMN, DataType::LargeUtf8, false).into()));
     // Many readers refuse a null in a column of fixed-size lists.
     fields.push(Field::new(&arguments.output_column, DataType::List(element()), true).into());
     // Others' notes, such as pandas' index, describe the rows of one input.
@@ -93,6 +103,10 @@ pub fn parquet(
         let (vectors, mut written) = (vectors(&part, values, provenance.dimension), 0);
         for chunks in pieces(&part, table.column) {
             let mut columns = if is_chunked { repeated(&part, chunks, table.column)? } else { whole(&part, chunks) };
+            if names_file {
+                let name = part.table.path.strip_prefix(&arguments.texts)?.to_string_lossy();
+                columns.push(Arc::new(LargeStringArray::from_iter_values(chunks.iter().map(|_| &name))));
+            }
             columns.push(vectors.slice(written, chunks.len()));
             written += chunks.len();
             writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
