@@ -14,6 +14,7 @@ use fastrand::Rng;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value, json};
 
@@ -41,6 +42,7 @@ cases![
     json_values_are_kept_exactly,
     shards_of_json_share_their_columns,
     categoricals_of_several_shards_are_merged,
+    a_dropped_index_is_warned_of,
     memory_does_not_grow_with_the_rows,
 ];
 
@@ -504,6 +506,20 @@ fn categoricals_of_several_shards_are_merged(target: &Target) -> Outcome {
     place.embed("in -o out.parquet")?;
     let table = place.read("out.parquet")?;
     assert_eq!((strings(&table["label"]), table["flag"].as_boolean().true_count()), (labels, 200));
+    Ok(())
+}
+
+fn a_dropped_index_is_warned_of(target: &Target) -> Outcome {
+    let place = Place::new(target)?;
+    let batch = RecordBatch::try_from_iter([("text", Arc::new(StringArray::new_null(1)) as ArrayRef)])?;
+    for (start, options, is_lost) in [(7, "", false), (7, " --chunk-tokens 9", true), (0, " --chunk-tokens 9", false)] {
+        let index = json!({"index_columns": [{"kind": "range", "name": null, "start": start, "step": 1}]});
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None)?;
+        writer.append_key_value_metadata(KeyValue::new("pandas".into(), index.to_string()));
+        writer.write(&batch)?;
+        place.folder.save("in.parquet", &writer.into_inner()?)?;
+        assert_eq!(place.embed(&format!("in.parquet -o out.parquet{options}"))?.contains("RangeIndex"), is_lost);
+    }
     Ok(())
 }
 

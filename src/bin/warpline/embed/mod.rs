@@ -64,6 +64,7 @@ pub fn run(engines: &[Engine], arguments: &Arguments, outputs: &mut Outputs) -> 
     for table in jobs.iter_mut().flat_map(|job| &mut job.tables) {
         doubts.extend(table.doubts.drain(..).map(|doubt| format!("{}: {doubt}", table.path.display())));
     }
+    doubts.extend(jobs.iter().filter(|_| is_kept).find_map(|job| write::lost_index(job, arguments)));
     doubts.extend(doubts::about_model(arguments, &folder, &embedder)?);
     let chunker = Chunker::new(arguments, &embedder)?;
     // These come before the work, which can take hours, and not with the other notes after it.

@@ -13,12 +13,14 @@ use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
+use serde_json::Value;
 
 use super::arguments::Destination;
 use super::chunks::Chunk;
 use super::pipeline::{Part, Parts};
 use super::provenance::{self, Provenance};
 use super::{Arguments, Job};
+use crate::table::Table;
 
 /// A row group is held in memory until it is whole.
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -57,6 +59,23 @@ pub fn check_columns(job: &Job, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Others' notes, such as pandas' index, describe the rows of one input.
+fn keeps_notes(job: &Job, arguments: &Arguments) -> bool {
+    arguments.chunk_tokens.is_none() && job.tables.len() == 1
+}
+
+/// pandas stores a `RangeIndex` only as a note. One with no name that counts from 0 says nothing.
+pub fn lost_index(job: &Job, arguments: &Arguments) -> Option<String> {
+    let has_range = |table: &&Table| {
+        let notes = table.schema.metadata().get("pandas").and_then(|notes| serde_json::from_str(notes).ok());
+        let notes: Value = notes.unwrap_or_default();
+        let index = &notes["index_columns"][0];
+        index["kind"] == "range" && (index["start"] != 0 || index["step"] != 1 || !index["name"].is_null())
+    };
+    let path = job.tables.iter().filter(|_| !keeps_notes(job, arguments)).find(has_range)?.path.display();
+    Some(format!("{path}: its pandas RangeIndex is dropped; to keep it as a column, save with index=True"))
+}
+
 fn has_file_column(arguments: &Arguments) -> bool {
     arguments.chunk_tokens.is_some() && arguments.texts.is_dir() && arguments.destination() == Destination::Parquet
 }
@@ -78,8 +97,7 @@ pub fn parquet(
     fields.extend(names_file.then(|| Field::new(FILE_COLUMN, DataType::LargeUtf8, false).into()));
     // Many readers refuse a null in a column of fixed-size lists.
     fields.push(Field::new(&arguments.output_column, DataType::List(element()), true).into());
-    // Others' notes, such as pandas' index, describe the rows of one input.
-    if is_chunked || job.tables.len() > 1 {
+    if !keeps_notes(job, arguments) {
         metadata.clear();
     }
     metadata.retain(|key, _| !SCHEMA_KEYS.contains(&key.as_str()));
