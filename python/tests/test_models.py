@@ -131,6 +131,10 @@ def test_pairs_get_the_cross_encoders_scores(reference):
     assert reranker.predict([]).shape == (0,)
     with pytest.raises(TypeError, match="input 1 is not a pair"):
         reranker.predict([pairs[0], "ab"])
+    columns = {"query": ["a"], "passage": ["b"]}
+    for inputs in "ab", columns, pa.table(columns):
+        with pytest.raises(TypeError, match="give pairs"):
+            reranker.predict(inputs)
 
 
 def test_a_table_gains_a_column(known, assert_known):

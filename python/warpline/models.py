@@ -203,6 +203,9 @@ class Reranker(Model):
 
         `batch_size` has no effect, since batches are made by their tokens.
         """
+        # These would give their letters or their columns' names, and two of those look like a pair.
+        if isinstance(inputs, str | Mapping) or hasattr(inputs, "columns"):
+            raise TypeError(f"inputs is a {type(inputs).__name__}; give pairs, such as zip(queries, passages)")
         pairs: list[object] = list(inputs.to_pylist() if hasattr(inputs, "to_pylist") else inputs)
         is_one = bool(pairs) and isinstance(pairs[0], str)
         pairs = [pairs] if is_one else pairs
