@@ -20,7 +20,7 @@ def test_lists_give_what_sentence_transformers_gives(embedder, known, assert_kno
     vectors = embedder.encode(texts, batch_size=2, convert_to_numpy=True, show_progress_bar=False)
     assert (vectors.dtype, vectors.shape, vectors.flags.writeable) == (np.float32, (len(texts), 384), True)
     assert_known(texts, vectors)
-    assert_known(texts[:1], [embedder.encode(texts[0])])
+    assert_known(texts[:1] * 2, [embedder.encode(texts[0]), embedder.encode(np.str_(texts[0]))])
     assert_known(texts, embedder.encode(np.array(texts)))
     assert embedder.encode([]).shape == (0, embedder.get_embedding_dimension())
     assert_known(texts[:1], embedder.encode([texts[0][2:]], prompt=texts[0][:2]))

@@ -171,7 +171,7 @@ class Embedder(Model):
         is_arrow = hasattr(inputs, "to_pylist")
         if is_arrow:
             texts, count = arrow_texts(inputs, allows_nulls=not convert_to_numpy), len(inputs)
-        elif isinstance(inputs, Mapping) or getattr(inputs, "ndim", 1) != 1:
+        elif isinstance(inputs, Mapping) or (getattr(inputs, "ndim", 1) != 1 and not isinstance(inputs, str)):
             raise TypeError(f"inputs is a {type(inputs).__name__}; give one column of texts")
         else:
             listed = [inputs] if isinstance(inputs, str) else list(inputs)
