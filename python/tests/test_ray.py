@@ -22,7 +22,7 @@ def workers(node):
     return [child for child, title in titles if title.startswith("ray::MapWorker")]
 
 
-def test_every_row_comes_out_once_though_a_worker_is_killed(embedder, known, assert_known, tmp_path, monkeypatch):
+def test_every_row_comes_out_once_though_a_worker_is_killed(known, assert_known, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     # Otherwise Ray swaps a loopback address for the host's own, on Linux too.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
@@ -38,7 +38,7 @@ def test_every_row_comes_out_once_though_a_worker_is_killed(embedder, known, ass
     cluster, room = Cluster(), {"num_cpus": 3, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
     try:
         nodes = [cluster.add_node(include_dashboard=False, **room), cluster.add_node(**room)]
-        options = f"--revision {embedder.revision} --workers 2 --gpus-each 0 --cpus-each 2 --batch-size {ROWS}"
+        options = f"--workers 2 --gpus-each 0 --cpus-each 2 --batch-size {ROWS}"
         command = [sys.executable, EXAMPLE, source, destination, *options.split()]
         job = subprocess.Popen(command, env=os.environ | {"RAY_ADDRESS": cluster.address})
         try:
