@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Int8Type, Int32Type, Int64Type};
+use arrow_array::types::{Float32Type, Int8Type, Int32Type, Int64Type, UInt8Type, UInt32Type};
 use arrow_array::{
     ArrayRef, BinaryArray, BinaryViewArray, BooleanArray, DictionaryArray, Int8Array, Int64Array, RecordBatch,
     StringArray, StringViewArray,
@@ -500,12 +500,14 @@ fn categoricals_of_several_shards_are_merged(target: &Target) -> Outcome {
             ("text", Arc::new(StringArray::new_null(100))),
             ("label", Arc::new(DictionaryArray::<Int8Type>::from_iter(labels.iter().map(Option::as_deref)))),
             ("flag", Arc::new(flags)),
+            ("unsigned", Arc::new(DictionaryArray::<UInt8Type>::from_iter(["a"; 100]))),
         ];
         place.folder.save(&format!("in/{shard}.parquet"), &parquet(columns, Compression::SNAPPY))?;
     }
     place.embed("in -o out.parquet")?;
     let table = place.read("out.parquet")?;
     assert_eq!((strings(&table["label"]), table["flag"].as_boolean().true_count()), (labels, 200));
+    assert!(table["unsigned"].as_dictionary_opt::<UInt32Type>().is_some());
     Ok(())
 }
 

@@ -52,7 +52,7 @@ fn portable_leaf(kind: &DataType, stored: Option<Type>) -> DataType {
     use DataType::*;
     match (kind, stored) {
         // pandas picks the narrowest keys that fit one file, and a batch or an output can hold the values of several.
-        (Dictionary(_, values), _) if is_text(values) => Dictionary(Int32.into(), values.clone()),
+        (Dictionary(keys, values), _) if is_text(values) => Dictionary(widened(keys).into(), values.clone()),
         // The reader panics on some other dictionaries, and pyarrow gives only their values too.
         (Dictionary(_, values), _) => portable_leaf(values, stored),
         // Nanoseconds wrap outside the years 1677 to 2262. Spark, which writes this type, counts microseconds.
@@ -61,6 +61,11 @@ fn portable_leaf(kind: &DataType, stored: Option<Type>) -> DataType {
         (Date64, Some(Type::INT32)) => Date32,
         _ => kind.clone(),
     }
+}
+
+/// Polars reads a nested dictionary only if its keys are still unsigned.
+fn widened(keys: &DataType) -> DataType {
+    if keys.is_signed_integer() { DataType::Int32 } else { DataType::UInt32 }
 }
 
 /// The columns that will be read, and the rows.
