@@ -42,7 +42,9 @@ pub fn sum(stream: &Stream, x: &Tensor, lanes: usize, divisor: usize, dtype: DTy
     Ok(sums)
 }
 
-const SUM: BuiltIn<(), (AnyIn, AnyOut, Word, Word, Word, Scalar<f32>)> = BuiltIn {
+type Sum = (AnyIn, AnyOut, Word, Word, Word, Scalar<f32>);
+
+const SUM: BuiltIn<(), Sum> = BuiltIn {
     name: "column_sums",
     threads: 256,
     body: |k, (), (x, sums, len, packets, lanes, divisor)| {
