@@ -436,7 +436,9 @@ fn a_compressed_shard_is_not_left_out(target: &Target) -> Outcome {
     place.assert_refused("in -o out", "a.jsonl.zst: its name says that it is compressed");
     place.folder.save("in/a.jsonl", b"{\"text\": \"6\"}\n")?;
     assert!(place.embed("in -o out")?.contains("1 files are left out"));
-    Ok(())
+    // A download may be decompressed and keep its name.
+    place.folder.save("plain.txt.gz", b"5\n")?;
+    place.embed("plain.txt.gz -o plain.npy").map(drop)
 }
 
 fn a_stray_quote_joins_no_rows(target: &Target) -> Outcome {

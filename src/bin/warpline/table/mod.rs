@@ -100,12 +100,14 @@ impl Request<'_> {
     }
 
     fn format_of(self, path: &Path) -> Result<Format> {
+        // With neither sign of a table, the lines of `a.csv` or `a.gz` are texts, as the first release read them.
+        let is_table_meant = self.column.is_some() || self.is_kept;
         // Parquet is often named for the compression inside it, as in `a.parquet.gzip`.
-        ensure!(self.format == Some(Format::Parquet) || uncompressed_name(path).is_none(), COMPRESSED);
+        let is_compressed = self.format != Some(Format::Parquet) && uncompressed_name(path).is_some();
+        ensure!(!(is_compressed && is_table_meant), COMPRESSED);
         let format = match (self.format, Format::of_name(path)) {
             (Some(format), _) => format,
-            // With neither sign that a table is meant, a CSV file's lines are texts, as the first release read them.
-            (None, Some(Format::Csv)) if self.column.is_none() && !self.is_kept => Format::Text,
+            (None, Some(Format::Csv)) if !is_table_meant => Format::Text,
             (None, named) => named.unwrap_or(Format::Text),
         };
         ensure!(
