@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 
 use super::reduce::columns;
-use super::{argmax, argmin, argsort, short_softmax, softmax, sort, sum};
+use super::{argmax, argmin, argsort, short_softmax, softmax, sort};
 use crate::build::abi::DType;
 use crate::error::{Error, Result};
 use crate::runtime::{Engine, Stream, Tensor, kernels, parallel};
@@ -45,9 +45,8 @@ fn rehearsals() -> impl Iterator<Item = (Operation, [usize; 3])> {
     let searches: [Operation; 2] = [|on, x| argmax(on, x, 1).map(drop), |on, x| argmin(on, x, 1).map(drop)];
     let lines = [[1, 1 << 13, 1], [1, 2047, 1], [1, 3, 1], [1, 64, 2]];
     let normalise: Operation = |on, x| softmax(on, x, 1).map(drop);
-    let add: Operation = |on, x| sum(on, x, 1).map(drop);
     (sorts.into_iter().map(|sort| (sort, [1, 16, 1])))
         .chain(searches.into_iter().flat_map(move |search| lines.map(|shape| (search, shape))))
         .chain(short_softmax::one_row_of_each_kind().into_iter().map(move |len| (normalise, [1, len, 1])))
-        .chain(columns::ONE_SHAPE_OF_EACH_KIND.map(|shape| (add, shape)))
+        .chain([(columns::rehearse as Operation, [1, 2, columns::WIDTH])])
 }

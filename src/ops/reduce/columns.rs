@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::kernel::{AnyIn, AnyOut, BuiltIn, Expr, MAX_LEN, Scalar, Word};
 use crate::runtime::{Stream, Tensor, Untyped};
 
-const WIDTH: usize = 8;
+pub const WIDTH: usize = 8;
 /// The loads that a thread has in flight.
 const UNROLL: usize = 8;
 /// The fewest rows for a thread that shares its packet, and the most for any thread.
@@ -17,20 +17,27 @@ const ROWS: [usize; 2] = [32, 128];
 /// Below this, latency bounds a sum, and the general kernel needs fewer passes.
 const MIN_ELEMENTS: usize = 1 << 18;
 
-/// For the warm-up: shapes whose sums along the middle axis take one pass, and two.
-pub const ONE_SHAPE_OF_EACH_KIND: [[usize; 3]; 2] = [[1, 16, MIN_ELEMENTS / 16], [1, 256, MIN_ELEMENTS / 256]];
-
 /// The partial sums to make of each column of `[outer, len, inner]`. `None` if this kernel does not serve `x`.
 pub fn lanes(device: &Capabilities, x: &Tensor) -> Option<usize> {
     let (len, inner) = (x.shape()[1], x.shape()[2]);
     let is_aligned = (x.misalignment() + x.layout().offset).is_multiple_of(WIDTH) && inner.is_multiple_of(WIDTH);
     let fits = (MIN_ELEMENTS..=MAX_LEN).contains(&x.len()) && x.bytes() <= device.max_binding_bytes;
     // With one row, sums in `f32` could outgrow a binding.
-    let serves = matches!(x.dtype(), DType::F16 | DType::BF16) && x.is_contiguous() && is_aligned && fits && len > 1;
+    let serves = has_halves(x) && x.is_contiguous() && is_aligned && fits && len > 1;
     serves.then(|| {
         let to_fill = 2048 * device.multiprocessors / (x.len() / len / WIDTH);
         to_fill.min(len / ROWS[0]).max(len.div_ceil(ROWS[1]))
     })
+}
+
+fn has_halves(x: &Tensor) -> bool {
+    matches!(x.dtype(), DType::F16 | DType::BF16)
+}
+
+/// Compiles the kernels for `x`'s type. A sum that is large enough to choose them might not fit a memory cap.
+pub fn rehearse(stream: &Stream, x: &Tensor) -> Result<()> {
+    let mut dtypes = [x.dtype(), DType::F32].into_iter().filter(|_| has_halves(x));
+    dtypes.try_for_each(|dtype| sum(stream, x, 1, 1, dtype).map(drop))
 }
 
 /// From `[outer, len, inner]` to `[outer, lanes, inner]` sums of `dtype`, each divided by `divisor`.

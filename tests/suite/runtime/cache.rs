@@ -50,6 +50,9 @@ fn warm_up_loads_what_the_device_can_run(target: &Target) -> Outcome {
     let folder = tempfile::tempdir()?;
     let engine = target.builder().cache_folder(folder.path()).build()?;
     engine.warm_up(&[DType::U32, DType::C64])?;
+    // It must fit under a small memory cap.
+    let (peak, workers) = (engine.memory(warpline::BufferLocation::Device).peak, std::thread::available_parallelism()?);
+    assert!(peak <= workers.get() * (384 << 10), "{peak} bytes");
     let snapshot = || -> Vec<_> {
         fs::read_dir(&folder).unwrap().flatten().map(|file| file.metadata().unwrap().modified().unwrap()).collect()
     };
