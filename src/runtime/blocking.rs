@@ -13,12 +13,13 @@ use super::pending::{Caller, Pending, Step};
 use super::promise::Promise;
 use crate::backend::exit::Busy;
 use crate::backend::start_thread;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Steps spend their time waiting, so this does not follow the number of CPUs.
 const MAX_THREADS: usize = 32;
 
-type Job = Mutex<Option<Box<dyn FnOnce() + Send>>>;
+/// It is told whether it may still call a driver.
+type Job = Mutex<Option<Box<dyn FnOnce(bool) + Send>>>;
 
 struct Pool {
     /// Each job belongs to its future, so the queue is no longer than callers make it, and a dropped future's
@@ -54,8 +55,18 @@ pub fn offload<T: Send + 'static>(
     engine: &Engine,
     step: impl FnOnce() -> Result<Pending<T>> + Send + 'static,
 ) -> Result<Pending<T>> {
+    // A forked child may have inherited the pool's lock while it was held.
+    engine.0.process.check()?;
     let (promise, promised) = Promise::new(engine);
-    let job: Arc<Job> = Arc::new(Mutex::new(Some(Box::new(|| promise.keep(step())))));
+    let run = |may_run: bool| {
+        if may_run {
+            return promise.keep(step());
+        }
+        // Dropping a step can call a driver that is being torn down.
+        std::mem::forget(step);
+        promise.keep(Err(Error::DeviceLost("the process is exiting".into())));
+    };
+    let job: Arc<Job> = Arc::new(Mutex::new(Some(Box::new(run))));
     submit(&job)?;
     Ok(promised.and_then(move |rest| {
         drop(job);
@@ -80,19 +91,19 @@ fn submit(job: &Arc<Job>) -> Result<()> {
 }
 
 fn work() {
-    while let Some(job) = next_job() {
-        let Some(_busy) = Busy::begin() else { continue };
+    while let Some((job, busy)) = next_job() {
         if let Some(run) = job.upgrade().and_then(|job| job.lock().take()) {
             // A panic breaks the job's promise, and must not take the thread from the count.
-            let _ = catch_unwind(AssertUnwindSafe(run));
+            let _ = catch_unwind(AssertUnwindSafe(|| run(busy.is_some())));
         }
     }
 }
 
 /// With no job, the thread is counted out under the same lock, so that none is queued for it meanwhile.
-fn next_job() -> Option<Weak<Job>> {
+fn next_job() -> Option<(Weak<Job>, Option<Busy>)> {
     let mut pool = POOL.lock();
     let job = pool.queue.pop_front();
     pool.threads -= usize::from(job.is_none());
-    job
+    // Under the lock, no job is let run after an earlier one, which it may wait for, has been turned away.
+    job.map(|job| (job, Busy::begin()))
 }

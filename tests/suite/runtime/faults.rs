@@ -1,11 +1,13 @@
 //! Faults and exits, each in a process of its own.
 
+use std::io::{self, Read, Write};
 use std::pin::Pin;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Context, Wake};
 use std::time::{Duration, Instant};
 
+use warpline::codec::Decoder;
 use warpline::{Backend, BufferLocation, Engine, Grid, Kernel, Pending, ops};
 
 use crate::support::slow::Slow;
@@ -15,6 +17,7 @@ cases![
     a_trap_fails_every_waiter_and_health,
     a_static_engine_exits_with_work_in_flight,
     an_engine_that_a_waker_drops_does_not_race_the_exit,
+    an_exit_handler_is_not_held_up_by_a_stream,
     a_forked_child_gets_an_error_and_its_parent_goes_on,
 ];
 
@@ -92,6 +95,27 @@ pub fn exit_while_dropping() {
 
 fn an_engine_that_a_waker_drops_does_not_race_the_exit(target: &Target) -> Outcome {
     assert_eq!(succeed(&mut target.child("exit while dropping"))?, "dropped\n");
+    Ok(())
+}
+
+/// A handler that is registered before the engine is built runs after the engine's own.
+pub fn exit_with_a_stream() {
+    static DECODER: Mutex<Option<Decoder<io::Cursor<Vec<u8>>>>> = Mutex::new(None);
+    extern "C" fn read() {
+        println!("{}", DECODER.lock().unwrap().as_mut().unwrap().read(&mut [0]).unwrap_err());
+    }
+    // SAFETY: a panic in `read` aborts, and the static has no destructor.
+    unsafe { libc::atexit(read) };
+    // So short a block is stored raw, and needs only the helper threads.
+    let mut frame = lz4::EncoderBuilder::new().build(Vec::new()).unwrap();
+    frame.write_all(b"raw").unwrap();
+    let decoder = Decoder::new(&Engine::builder().build().unwrap(), io::Cursor::new(frame.finish().0), 3);
+    *DECODER.lock().unwrap() = Some(decoder.unwrap());
+    std::process::exit(0);
+}
+
+fn an_exit_handler_is_not_held_up_by_a_stream(target: &Target) -> Outcome {
+    assert!(succeed(&mut target.child("exit with a stream"))?.contains("exiting"));
     Ok(())
 }
 

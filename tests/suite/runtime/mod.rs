@@ -23,6 +23,7 @@ pub const CHILDREN: &[(&str, fn())] = &[
     ("trap", faults::trap),
     ("exit", faults::exit),
     ("exit while dropping", faults::exit_while_dropping),
+    ("exit with a stream", faults::exit_with_a_stream),
     ("fork", faults::fork),
     ("cached", cache::child),
 ];
