@@ -27,6 +27,8 @@ pub struct Decoder<R> {
     /// `None` once the input has ended.
     parser: Option<Box<dyn Parser + Send + Sync>>,
     in_flight: Pipeline<Verifier, Ready>,
+    /// A fault that reading ahead has met. It waits its turn behind the batches in flight.
+    late_fault: Option<io::Error>,
     ready: Ready,
     progress: Progress,
     failure: Failure,
@@ -44,6 +46,7 @@ impl<R: Read> Decoder<R> {
             source,
             parser: Some(parser),
             in_flight: Pipeline::new(engine, Verifier::new(limit, progress.clone())),
+            late_fault: None,
             ready: Ready::default(),
             progress,
             failure: Failure::default(),
@@ -65,9 +68,11 @@ impl<R: Read> Decoder<R> {
         while self.ready.pieces.is_empty() {
             let mut spare = std::mem::take(&mut self.ready.buffers);
             while self.parser.is_some() && !self.in_flight.is_full() {
-                self.submit(std::mem::take(&mut spare))?;
+                if let Err(fault) = self.submit(std::mem::take(&mut spare)) {
+                    (self.late_fault, self.parser) = (Some(fault), None);
+                }
             }
-            let Some(ready) = self.in_flight.pop()? else { break };
+            let Some(ready) = self.in_flight.pop()? else { return self.late_fault.take().map_or(Ok(()), Err) };
             self.ready = ready;
         }
         Ok(())

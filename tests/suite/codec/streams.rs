@@ -188,6 +188,11 @@ fn a_late_fault_follows_only_sound_data(target: &Target) -> Outcome {
     assert_fails!(inner(decoder.read_to_end(&mut back)), Corrupt, "frame 0 fails its checksum");
     assert_fails!(inner(decoder.read(&mut [0; 10])), Corrupt, "frame 0 fails its checksum");
     assert!(back == plain[..2 * batch]);
+
+    // Reading ahead meets a cut before the first batch is given out.
+    let (mut decoder, mut back) = (Decoder::new(engine, &sound[..sound.len() - 10], u64::MAX)?, Vec::new());
+    assert_fails!(inner(decoder.read_to_end(&mut back)), Corrupt);
+    assert!(back == plain[..2 * batch]);
     Ok(())
 }
 
