@@ -34,8 +34,8 @@ pub struct Lists {
     span: usize,
     /// The pieces that a search with `k` = 10 reads by default: FAISS's `nprobe`.
     pub probes: usize,
-    /// Whether `dot + term`, in `f32`, ranks a piece's rows well enough to choose among them.
-    is_ranked_by_product: bool,
+    /// Whether a large batch may use [`shared_scan`]. That needs tensor cores, and ranks rows by `dot + term`.
+    allows_shared_scan: bool,
 }
 
 /// Clusters the rows. Gives a centroid for each piece, the pieces' offsets, and the rows in their new order.
@@ -70,7 +70,8 @@ impl Lists {
         let longest = offsets.windows(2).map(|piece| piece[1] - piece[0]).max().unwrap_or(0);
         let centroids = Store::new(stream, centroids, None, if store.by_distance { Metric::L2 } else { Metric::Dot })?;
         Ok(Self {
-            is_ranked_by_product: !store.by_distance || !is_far_off_centre(stream, store, &centroids, &offsets)?,
+            allows_shared_scan: shared_scan::suits(stream.capabilities(), &store.vectors)
+                && !(store.by_distance && is_far_off_centre(stream, store, &centroids, &offsets)?),
             centroids,
             bounds: stream.upload(&bounds, [offsets.len() - 1, 2])?,
             span: (longest as usize).next_multiple_of(shared_scan::GROUP),
@@ -137,9 +138,7 @@ impl Lists {
         // Farther neighbours are spread over more lists.
         let wanted = self.probes as f32 * (k as f32 / CALIBRATION_K as f32).max(1.0).sqrt() * effort;
         let probes = (wanted.ceil() as usize).max((4 * k).div_ceil(store.rows() / pieces + 1)).min(pieces);
-        let is_shared = count * probes >= 2 * pieces
-            && self.is_ranked_by_product
-            && shared_scan::suits(stream.capabilities(), &store.vectors);
+        let is_shared = count * probes >= 2 * pieces && self.allows_shared_scan;
         let passes = count.div_ceil(queries_per_pass(stream, store));
         if 2 * probes > pieces || (!is_shared && count * probes > passes * pieces) {
             return Ok(None);
