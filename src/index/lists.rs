@@ -88,13 +88,15 @@ impl Lists {
         self.offsets.partition_point(|&start| start <= row) - 1
     }
 
-    /// A copy that no longer probes the pieces which the death of the ascending `rows` has emptied.
-    pub fn without(&self, stream: &Stream, rows: &[u32], is_live: impl Fn(u32) -> bool) -> Result<Option<Self>> {
+    /// A copy that does not probe any piece that has lost its last live row. `rows` are the newly dead, in order.
+    pub fn without(&self, stream: &Stream, rows: &[u32], is_live: impl Fn(u32) -> bool) -> Result<Self> {
         let mut emptied = Vec::from_iter(rows.iter().map(|&row| self.piece_of(row) as u32));
         emptied.dedup();
         emptied.retain(|&piece| !(self.offsets[piece as usize]..self.offsets[piece as usize + 1]).any(&is_live));
-        let copy = || Ok(Self { centroids: self.centroids.without(stream, &emptied)?, ..self.clone() });
-        (!emptied.is_empty()).then(copy).transpose()
+        if emptied.is_empty() {
+            return Ok(self.clone());
+        }
+        Ok(Self { centroids: self.centroids.without(stream, &emptied)?, ..self.clone() })
     }
 
     pub fn bytes(&self) -> usize {

@@ -48,12 +48,9 @@ impl Segment {
     pub fn without(&self, stream: &Stream, rows: &[u32]) -> Result<Self> {
         let (store, mut dead) = (self.store.without(stream, rows)?, Vec::clone(&self.dead));
         rows.iter().for_each(|&row| dead[row as usize / 64] |= 1 << (row % 64));
-        let mut segment = Self { store, dead: dead.into(), live: self.live - rows.len(), ..self.clone() };
+        let segment = Self { store, dead: dead.into(), live: self.live - rows.len(), ..self.clone() };
         let lists = self.lists.as_ref().map(|lists| lists.without(stream, rows, |row| segment.is_live(row)));
-        if let Some(lists) = lists.transpose()?.flatten() {
-            segment.lists = Some(lists.into());
-        }
-        Ok(segment)
+        Ok(Self { lists: lists.transpose()?.map(Arc::new), ..segment })
     }
 
     pub fn device_bytes(&self) -> usize {
