@@ -35,15 +35,15 @@ pub fn run(
 ) -> Result<(Vec<Vec<Hit>>, Vec<u32>)> {
     let Search { k, effort, .. } = *members[0].0;
     let (mut hits, faults) = search(options, engines, segments, members, effort)?;
-    let due = k.min(segments.iter().map(|segment| segment.live).sum());
-    if options.kind != Kind::Clustered || hits.iter().all(|hits| hits.len() >= due) {
+    let expected = k.min(segments.iter().map(|segment| segment.live).sum());
+    if options.kind != Kind::Clustered || hits.iter().all(|hits| hits.len() >= expected) {
         return Ok((hits, faults));
     }
     // The lists that a query has probed may hold too few rows, as those of outliers do. It then reads every row.
     let queries = members.iter().flat_map(|(search, own)| own.clone().map(|query| (*search, query..query + 1)));
     let (short, places): (Vec<_>, Vec<_>) = queries
         .zip(&mut hits)
-        .filter(|((search, query), hits)| hits.len() < due && search.filter_of(query.start).allows_all())
+        .filter(|((search, query), hits)| hits.len() < expected && search.filter_of(query.start).allows_all())
         .unzip();
     if !short.is_empty() {
         let (whole, _) = search(options, engines, segments, &short, f32::INFINITY)?;

@@ -156,12 +156,13 @@ impl Builder<'_> {
         let (stream, sample) = (self.stream, self.collect(sources, &places, sample.len(), DType::F32)?.cast::<f32>());
         let medians = stream.copy(&ops::median(stream, &sample, 0)?)?;
         let Some(old) = sources.iter().find_map(Source::codes).map(|codes| &codes.centre) else { return Ok(medians) };
-        // A new centre rounds every code once more, so it must make a typical row's steps clearly finer.
-        let reach = |centre: &Tensor<f32>| {
+        // A new centre rounds every code once more, so it must clearly shrink the quantisation step. A row's step is
+        // proportional to its L-infinity distance from the centre.
+        let median_radius = |centre: &Tensor<f32>| {
             let gaps = ops::map(stream, (&sample, centre), |(x, centre)| (x - centre).abs())?;
-            stream.download(&ops::median(stream, &ops::max(stream, &gaps, 1)?, 0)?).wait().map(|reach| reach[0])
+            stream.download(&ops::median(stream, &ops::max(stream, &gaps, 1)?, 0)?).wait().map(|median| median[0])
         };
-        Ok(if reach(old)? > MIN_GAIN * reach(&medians)? { medians } else { old.clone() })
+        Ok(if median_radius(old)? > MIN_GAIN * median_radius(&medians)? { medians } else { old.clone() })
     }
 
     /// Calls `put` for each chunk of the sources' rows, with the rows as `dtype` and their places in the new segment.

@@ -19,7 +19,7 @@ const CALIBRATION_K: usize = 10;
 const CALIBRATION_QUERIES: usize = 4096;
 const MAX_CALIBRATED_PROBES: usize = 1024;
 pub const MAX_PIECE: usize = 1024;
-/// This many radii from the origin, a squared distance keeps 12 of the 24 bits of an `f32`.
+/// In a cluster that lies this many of its radii from the origin, cancellation takes half the bits of an `f32` score.
 const MAX_RADII: f32 = 64.0;
 
 #[derive(Clone)]

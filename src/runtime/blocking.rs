@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 /// Steps spend their time waiting, so this does not follow the number of CPUs.
 const MAX_THREADS: usize = 32;
 
-/// It is told whether it may still call a driver.
+/// The closure's argument is false once the process is exiting, when it must not call a driver.
 type Job = Mutex<Option<Box<dyn FnOnce(bool) + Send>>>;
 
 struct Pool {
@@ -104,6 +104,6 @@ fn next_job() -> Option<(Weak<Job>, Option<Busy>)> {
     let mut pool = POOL.lock();
     let job = pool.queue.pop_front();
     pool.threads -= usize::from(job.is_none());
-    // Under the lock, no job is let run after an earlier one, which it may wait for, has been turned away.
+    // A job may wait for an earlier one. Testing for the exit under the lock means that if it runs, so does that one.
     job.map(|job| (job, Busy::begin()))
 }

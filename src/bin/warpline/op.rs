@@ -90,8 +90,8 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
     }
     let totals = (matches!(name, Name::Sum | Name::Cumsum) && dtype.is_integer())
         .then(|| integer_totals(&arrays[0], device, notes));
-    let is_whole = *name == Name::Convolve && given.is_integer();
-    if is_whole {
+    let convolves_integers = *name == Name::Convolve && given.is_integer();
+    if convolves_integers {
         notes.extend(inexact_sums(&arrays, dtype));
     }
     let was_finite = dtype != wide && arrays.iter().all(|array| count_non_finite(array) == 0);
@@ -118,7 +118,7 @@ pub fn run(engine: &Engine, arguments: &Arguments, outputs: &mut Outputs, notes:
     if totals.is_some() {
         values = values.map(|values| values.convert(DType::I64)).transpose()?;
     }
-    if is_whole {
+    if convolves_integers {
         values = values.as_ref().map(whole_sums).transpose()?;
     }
     if let Some(count @ 1..) = values.iter().filter(|_| was_finite).map(count_non_finite).next() {

@@ -62,7 +62,8 @@ pub fn parse(bytes: &[u8]) -> Result<(Options, Vec<Stored<'_>>)> {
     options.check().map_err(|error| damaged(error.to_string()))?;
     let count: usize = setting(&settings, "segments", |text| text.parse().ok())?;
     let segments = (0..count).map(|number| tensors.segment(&options, number)).collect::<Result<Vec<_>>>()?;
-    // Tensors that no segment has taken would be lost in silence.
+    // A tensor that no segment reads would be lost in silence. Beside the one checksum, a segment has ids, labels and
+    // vectors; codes add scales and a centre; and lists add centroids, offsets and probes.
     let taken = segments.iter().map(|it| 3 + 2 * usize::from(it.codes.is_some()) + 3 * usize::from(it.lists.is_some()));
     if 1 + taken.sum::<usize>() != tensors.metadata.tensors().len() {
         return Err(damaged(format!("it has tensors that belong to none of its {count} segments")));
