@@ -86,7 +86,11 @@ fn files(suite: &mut Suite, folder: &Path, len: usize) -> Result<()> {
         })
     };
     let convert = |how: Convert, from, to| {
-        File::open(folder.join(from)).and_then(|input| how(input, File::create(folder.join(to))?)).expect(to);
+        // The output is a new file. ext4 starts to write a truncated one to the disk when it is closed.
+        let _ = fs::remove_file(folder.join(to));
+        let start = Instant::now();
+        File::open(folder.join(from)).and_then(|input| how(input, File::create_new(folder.join(to))?)).expect(to);
+        start.elapsed()
     };
     let sides = [("", compress, decompress), (", on the host", &compress_on_host, &decompress_on_host)];
     // The host is a peer, and peers stand beside CUDA alone.
@@ -98,11 +102,7 @@ fn files(suite: &mut Suite, folder: &Path, len: usize) -> Result<()> {
                 convert(pack, "source", "packed");
                 convert(unpack, "packed", "back");
                 assert!(fs::read(folder.join("back")).ok() == fs::read(folder.join("source")).ok());
-                Ok(move |_: &Stream, count| {
-                    let start = Instant::now();
-                    (0..count).for_each(|_| convert(how, from, to));
-                    Ok(start.elapsed())
-                })
+                Ok(move |_: &Stream, count| Ok((0..count).map(|_| convert(how, from, to)).sum()))
             })?;
         }
     }
