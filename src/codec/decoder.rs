@@ -13,6 +13,8 @@ use crate::{Capabilities, DType, Engine};
 
 /// Bounds a batch of tiny blocks.
 const MAX_ITEMS: usize = 1 << 14;
+/// Batches double from this size, so that the caller's first bytes do not wait for three whole ones to be read.
+const FIRST_TILES: usize = 16;
 /// Many blocks, so that none costs system calls of its own.
 const READ_BYTES: usize = 1 << 18;
 
@@ -26,6 +28,8 @@ pub struct Decoder<R> {
     source: Source<BufReader<Counted<R>>>,
     /// `None` once the input has ended.
     parser: Option<Box<dyn Parser + Send + Sync>>,
+    /// The tiles that the next batch aims for.
+    tiles: usize,
     in_flight: Pipeline<Verifier, Ready>,
     /// A fault that reading ahead has met. It waits its turn behind the batches in flight.
     late_fault: Option<io::Error>,
@@ -45,6 +49,7 @@ impl<R: Read> Decoder<R> {
             format,
             source,
             parser: Some(parser),
+            tiles: FIRST_TILES,
             in_flight: Pipeline::new(engine, Verifier::new(limit, progress.clone())),
             late_fault: None,
             ready: Ready::default(),
@@ -82,7 +87,7 @@ impl<R: Read> Decoder<R> {
         stored.clear();
         let (mut items, mut chunks, mut room) = (Vec::new(), Vec::new(), 0);
         while let Some(parser) = &mut self.parser
-            && !fills_batch(self.engine.capabilities(), stored.len().max(room), items.len())
+            && !fills_batch(self.engine.capabilities(), self.tiles, stored.len().max(room), items.len())
             && items.len() < MAX_ITEMS
         {
             let item = parser.next(&mut self.source, &mut stored)?;
@@ -93,6 +98,7 @@ impl<R: Read> Decoder<R> {
             self.parser.take_if(|_| item.is_none());
             items.extend(item);
         }
+        self.tiles = stream_tiles(self.engine.capabilities()).min(2 * self.tiles);
 
         // A batch of raw blocks gives the device nothing to do.
         let mut finish = None;
@@ -114,8 +120,7 @@ impl<R: Read> Decoder<R> {
 }
 
 /// A block is one warp's work, so a batch of large blocks needs more bytes to keep the device as busy.
-fn fills_batch(device: &Capabilities, bytes: usize, blocks: usize) -> bool {
-    let tiles = stream_tiles(device);
+fn fills_batch(device: &Capabilities, tiles: usize, bytes: usize, blocks: usize) -> bool {
     bytes >= if blocks >= tiles { tiles * TILE_BYTES } else { batch_bytes(device) }
 }
 
