@@ -9,10 +9,14 @@ from pathlib import Path
 
 import faiss
 import numpy as np
+from faiss.contrib.ivf_tools import add_preassigned
+from numpy.typing import NDArray
 
 WORKLOAD, WIDTH, K = "index 1m clustered", 384, 10
 # The lists to probe are chosen on this many queries.
 SAMPLE = 2000
+# As in FAISS's own training of an inverted file.
+ITERATIONS = 10
 
 
 def report(batch: str, seconds: list[float], probes: int) -> None:
@@ -20,6 +24,22 @@ def report(batch: str, seconds: list[float], probes: int) -> None:
     print(
         json.dumps({"workload": f"{WORKLOAD}, {batch}, beside faiss", "peer": peer, "cost": statistics.median(seconds)})
     )
+
+
+def assign(rows: NDArray[np.float32], centroids: NDArray[np.float32]) -> NDArray[np.int64]:
+    return np.concatenate([(part @ centroids.T).argmax(1) for part in np.array_split(rows, len(rows) // 1024 + 1)])
+
+
+def train(rows: NDArray[np.float32], lists: int) -> NDArray[np.float32]:
+    """Spherical k-means. Only searches are timed, and with the old BLAS in FAISS's wheel its own takes minutes."""
+    centroids = rows[:lists].copy()
+    for _ in range(ITERATIONS):
+        owners = assign(rows, centroids)
+        order = owners.argsort()
+        used, starts = np.unique(owners[order], return_index=True)
+        sums = np.add.reduceat(rows[order], starts)
+        centroids[used] = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    return centroids
 
 
 def main(folder: Path) -> None:
@@ -30,8 +50,10 @@ def main(folder: Path) -> None:
     # FAISS's guidelines start from this many lists, and from at least 39 rows to train each.
     lists = min(4 * math.isqrt(rows), rows // 40)
     index = faiss.index_factory(WIDTH, f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
-    index.train(data[: 40 * lists])
-    index.add(data)
+    centroids = train(data[: 40 * lists], lists)
+    index.quantizer.add(centroids)
+    index.is_trained = True
+    add_preassigned(index, data, assign(data, centroids))
 
     def recall() -> float:
         found = index.search(queries[:SAMPLE], K)[1].tolist()
