@@ -109,11 +109,11 @@ impl<R: Read> Decoder<R> {
             let outcomes = decode(&stream, self.format.codec(), &input, &chunks, &mut output)?;
             finish = Some(move |plain| outcomes.zip(stream.download_over(&output.cast(), plain)).wait());
         }
-        Ok(self.in_flight.push(move |verifier| {
-            let (outcomes, decoded) = match finish {
-                Some(finish) => finish(plain)?,
-                None => (Vec::new(), plain),
-            };
+        let fetch = move || match finish {
+            Some(finish) => finish(plain),
+            None => Ok((Vec::new(), plain)),
+        };
+        Ok(self.in_flight.push(fetch, move |verifier, (outcomes, decoded)| {
             verifier.check(Batch { stored, items, chunks, outcomes, decoded })
         })?)
     }

@@ -32,7 +32,7 @@ pub struct Encoder<W: Write> {
     output: BufWriter<Counted<W>>,
     accepted: u64,
     filling: Batch,
-    in_flight: Pipeline<Framing, Batch>,
+    in_flight: Pipeline<Box<dyn Framer + Send + Sync>, Batch>,
     failure: Failure,
 }
 
@@ -40,28 +40,23 @@ pub struct Encoder<W: Write> {
 #[derive(Default)]
 struct Batch {
     plain: Vec<u8>,
-    /// Its part of the output.
-    framed: Vec<u8>,
-}
-
-struct Framing {
-    framer: Box<dyn Framer + Send + Sync>,
-    /// The last batch's tiles, kept for their memory.
+    /// Its tiles as the device made them, and its part of the output.
     coded: Vec<u8>,
+    framed: Vec<u8>,
 }
 
 impl<W: Write> Encoder<W> {
     /// An encoder that writes `format` to `output`.
     pub fn new(engine: &Engine, format: Format, output: W) -> io::Result<Self> {
         let mut output = BufWriter::with_capacity(WRITE_BYTES, Counted(output, Progress::default()));
-        let framing = Framing { framer: format.begin(&mut output)?, coded: Vec::new() };
+        let framer = format.begin(&mut output)?;
         Ok(Self {
             engine: engine.clone(),
             format,
             output,
             accepted: 0,
             filling: Batch::default(),
-            in_flight: Pipeline::new(engine, framing),
+            in_flight: Pipeline::new(engine, framer),
             failure: Failure::default(),
         })
     }
@@ -74,7 +69,7 @@ impl<W: Write> Encoder<W> {
     /// Writes the rest, ends the format, and hands the flushed output back.
     pub fn finish(mut self) -> io::Result<W> {
         self.guarded(|encoder| encoder.drain(encoder.filling.plain.len()))?;
-        self.in_flight.finish()?.framer.end(&mut self.output)?;
+        self.in_flight.finish()?.end(&mut self.output)?;
         self.output.flush()?;
         Ok(self.output.into_inner()?.0)
     }
@@ -103,11 +98,14 @@ impl<W: Write> Encoder<W> {
         let (stream, mut batch) = (self.engine.stream()?, mem::take(&mut self.filling));
         let rest = batch.plain.split_off(len);
         let compressed = compress(&stream, self.format.codec(), &stream.upload(&batch.plain, [len])?);
-        self.in_flight.push(move |Framing { framer, coded }| {
+        let fetch = move || {
             let Compressed { bytes, chunks } = compressed.wait()?;
-            *coded = stream.download_over(&bytes, mem::take(coded)).wait()?;
+            batch.coded = stream.download_over(&bytes, mem::take(&mut batch.coded)).wait()?;
+            Ok((batch, chunks))
+        };
+        self.in_flight.push(fetch, |framer, (mut batch, chunks)| {
             for chunk in chunks {
-                framer.tile(&mut batch.framed, &batch.plain[chunk.plain], &coded[chunk.stored])?;
+                framer.tile(&mut batch.framed, &batch.plain[chunk.plain], &batch.coded[chunk.stored])?;
             }
             Ok(batch)
         })?;

@@ -26,13 +26,20 @@ impl<State: Send + 'static, Output: Send + 'static> Pipeline<State, Output> {
         self.outputs.len() >= BATCHES_IN_FLIGHT
     }
 
-    pub fn push(&mut self, step: impl FnOnce(&mut State) -> io::Result<Output> + Send + 'static) -> Result<()> {
+    /// `fetch` gives the step its input, and runs at once, beside the earlier steps.
+    pub fn push<Input>(
+        &mut self,
+        fetch: impl FnOnce() -> Result<Input> + Send + 'static,
+        step: impl FnOnce(&mut State, Input) -> io::Result<Output> + Send + 'static,
+    ) -> Result<()> {
         let (pass_on, next) = Promise::new(&self.engine);
         let (previous, engine) = (mem::replace(&mut self.state, next), self.engine.clone());
         self.outputs.push_back(offload(&self.engine, move || {
+            let input = fetch();
             // Jobs start in order, so the one that this waits for already has a thread.
             let mut state = previous.wait()?;
-            let output = step(&mut state).inspect(|_| pass_on.keep(Ok(state)));
+            let output = input.map_err(io::Error::from).and_then(|input| step(&mut state, input));
+            let output = output.inspect(|_| pass_on.keep(Ok(state)));
             Ok(Pending::ready(&engine, output))
         })?);
         Ok(())
