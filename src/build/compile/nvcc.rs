@@ -120,6 +120,13 @@ impl Nvcc {
         let entry = ptx::entry(&text, &job.entry).map_err(at(&job.source))?;
         ptx::parameters(&entry, &job.entry, &job.signature).map_err(at(&job.source))?;
         ptx::threads(&entry, &job.entry, job.threads).map_err(at(&job.source))?;
-        publish(&job.output, &miniz_oxide::deflate::compress_to_vec_zlib(text.as_bytes(), 9))
+        publish(&job.output, &miniz_oxide::deflate::compress_to_vec_zlib(without_comment_lines(&text).as_bytes(), 9))
     }
+}
+
+/// nvcc marks both ends of each inline `asm`, and those lines take about 4% of a compressed module. The indentation
+/// stays, because the kernel language splits its maths library by it.
+fn without_comment_lines(ptx: &str) -> String {
+    let code = ptx.lines().filter(|line| !line.is_empty() && !line.trim_start().starts_with("//"));
+    code.flat_map(|line| [line, "\n"]).collect()
 }

@@ -7,7 +7,7 @@ use crate::runtime::kernels::MathsLibrary;
 
 pub const WGSL: &str = include_str!("../../../shaders/lib/math.wgsl");
 /// Inlining a longer function would slow the compiler more than calling it slows the kernel.
-const MAX_LINES_TO_INLINE: usize = 100;
+const MAX_LINES_TO_INLINE: usize = 90;
 
 /// The tables and functions of `cuda/kernel/maths_library.cu`. Each begins with a directive at the start of a line, and
 /// no line within one does, so the PTX can be split there.
