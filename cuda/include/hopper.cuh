@@ -44,6 +44,14 @@ __device__ inline void barrier_arrive_in(uint32_t barrier, uint32_t rank) {
       ::"r"(barrier), "r"(rank) : "memory");
 }
 
+// Writes four floats to the shared memory of block `rank` of the cluster, and counts their bytes on its `barrier`.
+__device__ inline void send_to(uint32_t rank, uint32_t place, float4 four, uint32_t barrier) {
+  asm volatile(
+      "{ .reg .b32 to, signal; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 signal, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [signal]; }"
+      ::"r"(place), "r"(barrier), "r"(rank), "f"(four.x), "f"(four.y), "f"(four.z), "f"(four.w) : "memory");
+}
+
 // Waits for the phase of this parity. A wait of many seconds is a bug, and traps rather than hangs.
 __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
   asm volatile(

@@ -164,7 +164,13 @@ struct Fetched {
 #pragma unroll
     for (int plane = 0; plane < PLANES; plane++) total = add(total, moments[plane]);
 #pragma unroll 1
-    for (uint32_t plane = PLANES; plane < args.planes; plane++) total = add(total, load(args, tile, plane));
+    for (uint32_t first = PLANES; first < args.planes; first += PLANES) {
+      float2 later[PLANES];
+#pragma unroll
+      for (int i = 0; i < PLANES; i++) later[i] = load(args, tile, first + i);
+#pragma unroll
+      for (int i = 0; i < PLANES; i++) total = add(total, later[i]);
+    }
     return args.planes > 0 ? standardiser(total, KIND == CLOSE ? args.n : args.k, args.epsilon, args.is_rms) : Terms{};
   }
 };

@@ -72,7 +72,7 @@ __device__ inline Tile warp_corner(Tile at) { return {at.matrix, at.row + thread
 
 __device__ void store_sums(const Args& args, Outbox& outbox) {
   using Half = std::conditional_t<sizeof(T) == 2, T, float>;
-  multiply_tiles(args, outbox.shared, outbox.consumer, [](Tile) {}, [&](Tile at, auto& sums) {
+  multiply_tiles(args, outbox.shared, outbox.consumer, [](Tile) {}, [](Tile) {}, [&](Tile at, auto& sums) {
     const auto send_all = [&](auto* type) {
 #pragma unroll
       for (int slab = 0; slab < B_SLABS; slab++, at.column += SLAB) {
@@ -97,7 +97,7 @@ __device__ void store_results(const Args& args, Outbox& outbox) {
     }
     find_row_terms<1>(args, warp_corner(at).row + threadIdx.x % 16, &own_row);
   };
-  multiply_tiles(args, outbox.shared, outbox.consumer, begin, [&](Tile at, auto& sums) {
+  multiply_tiles(args, outbox.shared, outbox.consumer, begin, [](Tile) {}, [&](Tile at, auto& sums) {
     const Terms rows[2] = {own_row.from_lane(strip_row(0)), own_row.from_lane(strip_row(1))};
 #pragma unroll 1
     for (int slab = 0; slab < B_SLABS && at.column < args.n; slab++, at.column += SLAB) {
@@ -119,31 +119,36 @@ __device__ void keep_maxima(const Args& args, Shared shared, int consumer) {
   constexpr bool SCALES_ROWS = sizeof(T) == 1;
   const uint32_t own_slab = threadIdx.x % 128 / 32 * SLAB;
   FetchedColumns fetched;
-  Terms own_row;
+  Terms own_row, rows[2];
   int turn = 0;
   const auto begin = [&](Tile at) {
     if (has_terms(args)) fetched = {args, at.column + own_slab};
     if (SCALES_ROWS) own_row.scale = args.row_terms[min(warp_corner(at).row + threadIdx.x % 16, args.m - 1)];
   };
-  multiply_tiles(args, shared, consumer, begin, [&](Tile at, auto& sums) {
-    if (!SCALES_ROWS && !has_terms(args) && at.column + COLUMNS <= args.n) {
-      return store_maxima<2, B_SLABS>(args, warp_corner(at), sums);
-    }
-    auto* staged = static_cast<float4*>(__cvta_shared_to_generic(shared.outgoing(consumer, turn ^= 1)));
+  const auto is_plain = [&](Tile at) { return !SCALES_ROWS && !has_terms(args) && at.column + COLUMNS <= args.n; };
+  const auto staged = [&] { return static_cast<float4*>(__cvta_shared_to_generic(shared.outgoing(consumer, turn))); };
+  const auto stage_terms = [&](Tile at) {
+    if (is_plain(at)) return;
     const Terms even = fetched.of(args, at.column + own_slab, 0, NAN);
     const Terms odd = fetched.of(args, at.column + own_slab, 1, NAN);
-    staged[threadIdx.x % 128] = {even.scale, even.shift, odd.scale, odd.shift};
-    warpgroup_sync(1 + consumer);
-    Terms rows[2];
+    turn ^= 1;
+    staged()[threadIdx.x % 128] = {even.scale, even.shift, odd.scale, odd.shift};
     for (int lower = 0; lower < 2 && SCALES_ROWS; lower++) rows[lower] = own_row.from_lane(strip_row(lower));
-    float scores[COLUMNS / 2];
+    warpgroup_sync(1 + consumer);
+  };
+  multiply_tiles(args, shared, consumer, begin, stage_terms, [&](Tile at, auto& sums) {
+    if (is_plain(at)) return store_maxima<2, B_SLABS>(args, warp_corner(at), sums);
+    // Neighbouring scores are reduced as they are made, because all of them would not fit the registers.
+    float best[2][COLUMNS / 8];
 #pragma unroll
     for (int i = 0; i < COLUMNS / 2; i += 2) {
-      const float4 pair = staged[i / 4 * 4 + threadIdx.x % 4];
-      scores[i] = scaled(sums[i], rows[i / 2 % 2], Terms{pair.x, pair.y});
-      scores[i + 1] = scaled(sums[i + 1], rows[i / 2 % 2], Terms{pair.z, pair.w});
+      const float4 pair = staged()[i / 4 * 4 + threadIdx.x % 4];
+      const int lower = i / 2 % 2;
+      best[lower][i / 4] = fmaxf(scaled(sums[i], rows[lower], Terms{pair.x, pair.y}),
+                                 scaled(sums[i + 1], rows[lower], Terms{pair.z, pair.w}));
     }
-    store_maxima<2, B_SLABS>(args, warp_corner(at), scores);
+#pragma unroll
+    for (int lower = 0; lower < 2; lower++) store_best<2, B_SLABS>(args, warp_corner(at), lower, best[lower]);
   });
 }
 

@@ -69,8 +69,9 @@ __device__ inline float from_bits(uint32_t bits, uint32_t format) {
   return format == F16 ? unpack_halves<__half>(bits).x : __uint_as_float(format == BF16 ? bits << 16 : bits);
 }
 
-// The terms of COUNT rows that lie 32 apart. It is a template because linear_few.cu's `Args` lacks these fields.
-template <int COUNT, class Product>
+// The terms of COUNT rows that lie 32 apart, with the loads of PLANES planes in flight together. `Product` is a
+// parameter because linear_few.cu's `Args` lacks these fields.
+template <int COUNT, int PLANES = 6, class Product>
 __device__ void find_row_terms(const Product& args, uint32_t first_row, Terms* terms) {
   const auto row = [&](int i) { return min(first_row + 32 * i, args.m - 1); };
   for (int i = 0; i < COUNT; i++) terms[i] = {args.has_row_scales ? args.row_terms[row(i)] : 1};
@@ -78,14 +79,16 @@ __device__ void find_row_terms(const Product& args, uint32_t first_row, Terms* t
   const auto* moments = reinterpret_cast<const float2*>(args.row_terms);
   float2 totals[COUNT] = {};
 #pragma unroll 1
-  for (uint32_t first = 0; first < args.planes; first += 6) {
-    float2 held[6 * COUNT];
+  for (uint32_t first = 0; first < args.planes; first += PLANES) {
+    float2 held[PLANES * COUNT];
 #pragma unroll
-    for (int i = 0; i < 6 * COUNT; i++) {
-      held[i] = moments[min(first + i % 6, args.planes - 1) * args.plane_rows + row(i / 6)];
+    for (int i = 0; i < PLANES * COUNT; i++) {
+      held[i] = moments[min(first + i % PLANES, args.planes - 1) * args.plane_rows + row(i / PLANES)];
     }
 #pragma unroll
-    for (int i = 0; i < 6 * COUNT; i++) if (first + i % 6 < args.planes) totals[i / 6] = add(totals[i / 6], held[i]);
+    for (int i = 0; i < PLANES * COUNT; i++) {
+      if (first + i % PLANES < args.planes) totals[i / PLANES] = add(totals[i / PLANES], held[i]);
+    }
   }
   for (int i = 0; i < COUNT; i++) {
     terms[i] = standardiser(totals[i], args.norm == CLOSES ? args.n : args.k, args.epsilon, args.is_rms);

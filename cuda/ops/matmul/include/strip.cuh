@@ -160,43 +160,52 @@ __device__ __forceinline__ void store_runs(const Args& args, void* c, Tile at, c
 
 // The search's epilogue. There is no C: `summary` has its strides, and gets each row's best score in each `group` of 8
 // or 64 columns. A NaN is passed over. It takes one strip or four, side by side.
-template <int RUN, int STRIPS_ACROSS, class Score>
-__device__ __forceinline__ void store_maxima(const Args& args, Tile at, const Score* scores) {
+//
+// This is for the upper or the lower row, from the best score of each of the thread's runs.
+template <int RUN, int STRIPS_ACROSS>
+__device__ __forceinline__ void store_best(const Args& args, Tile at, int lower, float* best) {
   constexpr int RUNS = 16 / RUN;
   const uint32_t own = threadIdx.x % 4;
+  const uint32_t row = at.row + strip_row(lower);
+  const auto store = [&](uint32_t column, uint32_t group, float value) {
+    if (row < args.m && column < args.n) {
+      args.summary[row * args.c_strides[1] + column / group] = fmaxf(value, -INFINITY);
+    }
+  };
+  if (args.group == 8) {
+    // A store's branch would keep the next shuffles from starting, so they all come first.
+#pragma unroll
+    for (int half = 0; half < 2 * STRIPS_ACROSS && RUN == 2; half++) best[half] = share_out_maxima(best + 4 * half);
+#pragma unroll
+    for (int half = 0; half < 2 * STRIPS_ACROSS; half++) store(at.column + 32 * half + 8 * own, 8, best[half]);
+    return;
+  }
+  float whole[4];
+#pragma unroll
+  for (int i = 0; i < STRIPS_ACROSS * RUNS; i++) {
+    whole[i / RUNS] = i % RUNS ? fmaxf(whole[i / RUNS], best[i]) : best[i];
+  }
+  if (STRIPS_ACROSS == 4) {
+    store(at.column + 64 * own, 64, share_out_maxima(whole));
+  } else {
+    for (int distance = 1; distance < 4; distance *= 2) {
+      whole[0] = fmaxf(whole[0], __shfl_xor_sync(~0u, whole[0], distance));
+    }
+    if (own == 0) store(at.column, 64, whole[0]);
+  }
+}
+
+// The same for both rows, from all their scores.
+template <int RUN, int STRIPS_ACROSS, class Score>
+__device__ __forceinline__ void store_maxima(const Args& args, Tile at, const Score* scores) {
 #pragma unroll
   for (int lower = 0; lower < 2; lower++) {
-    float best[STRIPS_ACROSS * RUNS];
+    float best[STRIPS_ACROSS * 16 / RUN];
 #pragma unroll
     for (int i = 0; i < 16 * STRIPS_ACROSS; i++) {
       const float score = scores[sum_at(lower, i)];
       best[i / RUN] = i % RUN ? fmaxf(best[i / RUN], score) : score;
     }
-    const uint32_t row = at.row + strip_row(lower);
-    const auto store = [&](uint32_t column, uint32_t group, float value) {
-      if (row < args.m && column < args.n) {
-        args.summary[row * args.c_strides[1] + column / group] = fmaxf(value, -INFINITY);
-      }
-    };
-    if (args.group == 8) {
-#pragma unroll
-      for (int half = 0; half < 2 * STRIPS_ACROSS; half++) {
-        store(at.column + 32 * half + 8 * own, 8, RUN == 2 ? share_out_maxima(best + half * RUNS / 2) : best[half]);
-      }
-      continue;
-    }
-    float whole[4];
-#pragma unroll
-    for (int i = 0; i < STRIPS_ACROSS * RUNS; i++) {
-      whole[i / RUNS] = i % RUNS ? fmaxf(whole[i / RUNS], best[i]) : best[i];
-    }
-    if (STRIPS_ACROSS == 4) {
-      store(at.column + 64 * own, 64, share_out_maxima(whole));
-    } else {
-      for (int distance = 1; distance < 4; distance *= 2) {
-        whole[0] = fmaxf(whole[0], __shfl_xor_sync(~0u, whole[0], distance));
-      }
-      if (own == 0) store(at.column, 64, whole[0]);
-    }
+    store_best<RUN, STRIPS_ACROSS>(args, at, lower, best);
   }
 }

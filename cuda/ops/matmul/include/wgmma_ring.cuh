@@ -86,9 +86,10 @@ __device__ void produce(const Args& args, Shared shared) {
 }
 
 // For each tile in which this warpgroup has rows, it calls begin(at), multiplies, and calls finish(at, sums) with a
-// strip for each slab of B. `at` is the corner of the warpgroup's rows.
-template <class Begin, class Finish>
-__device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Begin begin, Finish finish) {
+// strip for each slab of B. It calls prepare(at) while the last step runs. `at` is the corner of the warpgroup's rows.
+template <class Begin, class Prepare, class Finish>
+__device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Begin begin, Prepare prepare,
+                               Finish finish) {
   const int thread = threadIdx.x % 128;
   // A stage may be refilled once every block that shares its B has let go of it.
   const auto release = [&](int stage) {
@@ -127,6 +128,7 @@ __device__ void multiply_tiles(const Args& args, Shared shared, int consumer, Be
         if (step > 0) release(previous);
         previous = ring.stage;
       }
+      if (run == steps) prepare(at);
       wgmma_wait<0>();
       pin_registers(sums);
       release(previous);
