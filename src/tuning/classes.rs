@@ -27,6 +27,9 @@ pub fn all(device: &Capabilities) -> Vec<Vec<Problem>> {
         vec![square(7500, 256), tall(15_000, 1152, 384)],
         vec![tall(1000, 384, 384), tall(2000, 768, 1536)],
     ];
+    // With a short k, a small product's time is all latency, and says nothing of an encoder's rates.
+    let mut layers = by_size.clone();
+    layers[4][0] = tall(1000, 384, 1536);
     let deep = vec![[1, 128, 24, 256 * units], tall(1900, 512, 16_384)];
     let batches = [16, 32].map(|side| vec![[4096 * units / side, side, side, side]]);
     let others =
@@ -39,7 +42,7 @@ pub fn all(device: &Capabilities) -> Vec<Vec<Problem>> {
         let is_half = dtype.size() == 2;
         let purposes = [
             (if dtype.is_quantized() { Purpose::Results } else { Purpose::Sums }, &products[..]),
-            (Purpose::Deferred, if is_half { &by_size } else { &[] }),
+            (Purpose::Deferred, if is_half { &layers } else { &[] }),
             (
                 Purpose::Maxima { needs_norms: false },
                 if is_half || matches!(dtype, F32 | I8) { &searches } else { &[] },

@@ -16,6 +16,8 @@ const FEW_ROWS: usize = 16;
 /// The most `tokens * hidden` for [`Method::Few`], whose kernels read the weights again for each 16 rows. Past this,
 /// that costs more than it saves.
 const FEW_ELEMENTS: usize = 128 * 384;
+/// Hopper's planned kernels also fetch their weights early, so they overtake sooner.
+const FEW_ELEMENTS_ON_HOPPER: usize = 64 * 384;
 /// Keeps every index in 32 bits, and every loop short.
 const MAX_WIDTH: usize = 1 << 14;
 
@@ -55,7 +57,9 @@ pub fn plan(stream: &Stream, tokens: usize, products: &[Folded; 4]) -> Method {
         let sizes = Sizes { batches: 1, m: tokens, n: weight.shape()[0], k: weight.shape()[1] };
         Plan::new(stream, &Problem::dense(weight.dtype(), sizes, Purpose::Deferred)).is_some()
     };
-    if tokens <= FEW_ROWS.max(FEW_ELEMENTS / products[0].weight.shape()[1]) {
+    let is_hopper = stream.capabilities().tier == Some(Tier::Sm90a);
+    let few_elements = if is_hopper { FEW_ELEMENTS_ON_HOPPER } else { FEW_ELEMENTS };
+    if tokens <= FEW_ROWS.max(few_elements / products[0].weight.shape()[1]) {
         Method::Few
     } else if products.iter().all(has_plan) {
         Method::Planned

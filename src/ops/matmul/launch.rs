@@ -11,7 +11,9 @@ use crate::backend::Grid;
 use crate::build::abi::DType;
 use crate::error::Result;
 use crate::ops::Metric;
-use crate::runtime::kernels::{LinearWgmma, MatmulCooperative, MatmulMma, MatmulSkinny, MatmulWgmma, MatmulWide};
+use crate::runtime::kernels::{
+    LinearWave, LinearWgmma, MatmulCooperative, MatmulMma, MatmulSkinny, MatmulWgmma, MatmulWide,
+};
 use crate::runtime::layout::Layout;
 use crate::runtime::{Stream, Tensor};
 
@@ -39,7 +41,7 @@ impl Launch<'_> {
     pub fn run(&self, stream: &Stream, output: &mut Tensor, new_moments: Option<&mut Tensor<f32>>) -> Result<()> {
         let Self { plan, sizes, a, b, terms, scoring } = *self;
         let (Sizes { batches, m, n, k }, Reading { transposed, grain, epilogue, .. }) = (sizes, plan.reading);
-        let Method { family, rows, columns, slice, stages, cluster, .. } = *plan.method;
+        let Method { family, rows, columns, slice, stages, cluster, ways, .. } = *plan.method;
         let (m_tiles, n_tiles) = (m.div_ceil(rows * cluster), n.div_ceil(columns));
         let tiles = batches * plan.parts * m_tiles * n_tiles;
         // Persistent blocks fetch the next tile while they finish the last.
@@ -47,7 +49,7 @@ impl Launch<'_> {
         let holds_weights = family == Family::PingPong && holds_weights(stream.capabilities(), &plan.problem);
         let together = if holds_weights { n_tiles } else { cluster };
         let resident = stream.capabilities().multiprocessors * plan.method.tiles_at_once() / together * together;
-        let blocks = (cluster * tiles).min(if stays { resident } else { usize::MAX });
+        let blocks = (cluster * ways * tiles).min(if stays { resident } else { usize::MAX });
         let grid = Grid::blocks(blocks).flops(tensor_core_flops(sizes).saturating_mul(plan.slowness()));
 
         // An axis of length one has a stride that means nothing, and may not be aligned.
@@ -115,6 +117,10 @@ impl Launch<'_> {
             }
             Family::Cooperative => launch!(MatmulCooperative { c, at, bt, rows, columns, slice }),
             Family::Skinny => launch!(MatmulSkinny { c, m_tiles, n_tiles }),
+            // It reads B and the bias ahead of its turn. With a deferred norm they are a model's, and never change.
+            Family::Wave => {
+                launch!(LinearWave { c, added: terms.residual.unwrap_or(a), m_tiles, n_tiles, rows, columns, ways })
+            }
             Family::PingPong => {
                 let (spare, added) = (&mut stream.output(DType::F32, &[1, 1, 4])?, terms.residual.unwrap_or(a));
                 let (c, gated) = if terms.has_gate { (spare, c) } else { (c, spare) };

@@ -10,13 +10,16 @@ use crate::backend::Capabilities;
 use crate::build::abi::{DType, Tier};
 use crate::runtime::Kernel;
 use crate::runtime::kernels::{
-    LinearWgmma, MatmulCooperative, MatmulMma, MatmulSkinny, MatmulThin, MatmulTiled, MatmulWgmma, MatmulWide,
+    LinearWave, LinearWgmma, MatmulCooperative, MatmulMma, MatmulSkinny, MatmulThin, MatmulTiled, MatmulWgmma,
+    MatmulWide,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     /// Hopper's warpgroups, taking turns at the tensor cores.
     PingPong,
+    /// Hopper's warpgroups with one tile to a block, for an encoder's batch of about one wave of tiles.
+    Wave,
     Wgmma,
     Mma,
     Cooperative,
@@ -39,7 +42,9 @@ pub struct Method {
     /// The bytes of k in a stage, and the stages, where a family has a choice.
     pub slice: usize,
     pub stages: usize,
+    /// The blocks of a cluster that take tiles one above another, and those that share out one tile's k.
     pub cluster: usize,
+    pub ways: usize,
     /// Its names in a tuning table, without and with split-K.
     pub names: [String; 2],
     variants: Vec<Variant>,
@@ -69,6 +74,7 @@ pub fn all() -> &'static [Method] {
     static METHODS: LazyLock<Vec<Method>> = LazyLock::new(|| {
         let families = [
             (Family::PingPong, LinearWgmma::variants()),
+            (Family::Wave, LinearWave::variants()),
             (Family::Wgmma, MatmulWgmma::variants()),
             (Family::Mma, MatmulMma::variants()),
             (Family::Cooperative, MatmulCooperative::variants()),
@@ -94,12 +100,13 @@ pub fn all() -> &'static [Method] {
 impl Method {
     fn new(family: Family, kernel: &'static Kernel) -> Self {
         let number = |name| kernel.number(name);
-        let [rows, columns, slice, stages] =
-            ["ROWS", "COLUMNS", "SLICE", "STAGES"].map(|name| number(name).unwrap_or(1));
+        let [rows, columns, slice, stages, ways] =
+            ["ROWS", "COLUMNS", "SLICE", "STAGES", "WAYS"].map(|name| number(name).unwrap_or(1));
         let (side, cluster) =
             (number("SIDE").unwrap_or(0) * number("ACROSS").unwrap_or(0), number("CLUSTER").unwrap_or(1));
         let (rows, columns, cluster, name) = match family {
             Family::PingPong => (128, ping_pong::COLUMNS, 2, "ping-pong".into()),
+            Family::Wave => (rows, columns, 1, format!("wave {rows}x{columns}/{ways}")),
             Family::Wgmma => (rows, columns, cluster, format!("wgmma {}x{columns}", rows * cluster)),
             Family::Skinny => (16, 32, 1, "skinny".into()),
             Family::Thin => (rows, 32, 1, format!("thin {rows}")),
@@ -114,7 +121,7 @@ impl Method {
             grain: number("GRAIN").unwrap_or(CHUNK),
         };
         let names = [name.clone(), name + " split"];
-        Self { family, rows, columns, slice, stages, cluster, names, variants: vec![variant] }
+        Self { family, rows, columns, slice, stages, cluster, ways, names, variants: vec![variant] }
     }
 
     pub fn has_tensor_cores(&self) -> bool {
@@ -122,7 +129,7 @@ impl Method {
     }
 
     pub fn has_gate(&self) -> bool {
-        matches!(self.family, Family::PingPong | Family::Mma | Family::Cooperative)
+        matches!(self.family, Family::PingPong | Family::Wave | Family::Mma | Family::Cooperative)
     }
 
     pub fn takes_any_strides(&self) -> bool {
@@ -147,7 +154,7 @@ impl Method {
     pub fn tiles_at_once(&self) -> usize {
         match (self.family, self.rows * self.columns) {
             (Family::Wgmma, _) => 128 / self.rows,
-            (Family::PingPong, _) | (_, 32_768..) => 1,
+            (Family::PingPong | Family::Wave, _) | (_, 32_768..) => 1,
             (Family::Skinny, _) | (_, 8192..) => 2,
             (Family::Tiled, ..=1024) => 16,
             _ => 4,
@@ -158,7 +165,7 @@ impl Method {
     pub fn reading(&self, device: &Capabilities, problem: &Problem) -> Option<Reading> {
         let epilogue = self.epilogue_for(problem)?;
         // TMA and the shaders read nothing past a row's end.
-        let masks_ends = matches!(self.family, Family::PingPong | Family::Wgmma | Family::Cooperative);
+        let masks_ends = matches!(self.family, Family::PingPong | Family::Wave | Family::Wgmma | Family::Cooperative);
         let reading = |&Variant { transposed, grain, .. }: &Variant| {
             let packs = [0, 1].map(|i| {
                 let storage = problem.storage[i];
@@ -181,6 +188,9 @@ impl Method {
     fn epilogue_for(&self, problem: &Problem) -> Option<usize> {
         use {Family::*, Purpose::*};
         match (self.family, problem.purpose) {
+            (Wave, purpose) => (purpose == Deferred && problem.sizes.batches == 1).then_some(0),
+            // Timed alone, these tiles look level with `Wave`. Between an encoder's other kernels they are slower.
+            (Wgmma, Deferred) if self.columns == 64 => None,
             (Wgmma, Sums) => Some(problem.dtype.is_quantized().into()),
             (Wgmma, Results | Deferred) | (Mma | Wide, Maxima { .. }) => Some(1),
             (Wgmma, Maxima { .. }) => Some(2),

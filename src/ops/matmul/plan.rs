@@ -19,6 +19,8 @@ use crate::tuning::table::{self, Table};
 const RECENT_PLANS: usize = 128;
 /// The microseconds that a launch costs.
 const LAUNCH: f64 = 2.5;
+/// The microseconds in which the blocks of a cluster exchange their sums.
+const EXCHANGE: f64 = 0.7;
 /// Sizes and tile numbers are 32-bit and signed.
 const MAX_INDEX: usize = (1 << 31) - 1024;
 /// The longest sum of `i8` products that cannot overflow.
@@ -62,12 +64,15 @@ impl Plan {
     }
 
     fn best(device: &Capabilities, table: &Table, problem: &Problem) -> Option<Self> {
-        let rates = table.rates(problem.operation(), problem.dtype, problem.class(device.multiprocessors));
+        let rates_on = |units| table.rates(problem.operation(), problem.dtype, problem.class(units));
+        let (rates, rates_of_half) = (rates_on(device.multiprocessors), rates_on(2 * device.multiprocessors));
         let (copy_rate, mut best) = (table.copy_rate(), None::<(f64, Self)>);
         // Split-K runs the plain form's kernel, so it is rejected with it.
         let is_sound = |plan: &Self| !rates.rejects(&plan.method.names[0]) && !rates.rejects(plan.name());
         for method in method::all() {
-            let Some(plain_rate) = rates.of(&method.names[0]) else { continue };
+            // The tuner's large shapes have too many tiles for `Wave`, whose two waves go at the rate of one.
+            let of_one_wave = || rates_of_half.of(&method.names[0]).filter(|_| method.family == Family::Wave);
+            let Some(plain_rate) = rates.of(&method.names[0]).or_else(of_one_wave) else { continue };
             for plan in Self::of_method(device, problem, method).filter(is_sound) {
                 let rate = rates.of(plan.name()).unwrap_or(plain_rate);
                 let time = plan.work(device) / rate + plan.overhead(device, copy_rate);
@@ -121,6 +126,11 @@ impl Plan {
         let suits = match method.family {
             Family::Thin => thin::suits(device, sizes, self.part_k),
             Family::Skinny => m <= 64,
+            // It reads B ahead of its turn, so B must not be a copy that has just been made.
+            Family::Wave if self.copies_b() => false,
+            Family::Wave if method.ways == 1 => self.waves(device) <= 2,
+            // The next kernel starts early only on idle multiprocessors, which gains more than split-K on all of them.
+            Family::Wave => self.blocks() <= device.multiprocessors * 7 / 8 && k >= 64 * method.ways,
             _ if dtype == DType::I8 => self.part_k <= MAX_INTEGER_DEPTH,
             _ if dtype == DType::E4M3 => method.columns <= 128 || self.part_k <= MAX_UNPROMOTED_DEPTH,
             _ => true,
@@ -164,21 +174,30 @@ impl Plan {
     }
 
     fn blocks(&self) -> usize {
-        let (Sizes { batches, m, n, .. }, Method { rows, columns, cluster, .. }) = (self.problem.sizes, self.method);
+        let (Sizes { batches, m, n, .. }, Method { rows, columns, cluster, ways, .. }) =
+            (self.problem.sizes, self.method);
         let (m, n) = if self.method.family == Family::Thin { (m.min(n), m.max(n)) } else { (m, n) };
         let tiles = m.div_ceil(rows * cluster).saturating_mul(cluster * n.div_ceil(*columns));
-        tiles.saturating_mul(batches * self.parts)
+        tiles.saturating_mul(batches * self.parts * ways)
+    }
+
+    fn waves(&self, device: &Capabilities) -> usize {
+        self.blocks().div_ceil(device.multiprocessors)
     }
 
     /// The work of the busiest multiprocessor, in kFLOP. Divided by a table's GFLOP/s, it gives microseconds.
     pub fn work(&self, device: &Capabilities) -> f64 {
-        let Method { family, rows, columns, .. } = *self.method;
+        let Method { family, rows, columns, ways, .. } = *self.method;
         // A lone block of the kernels that fetch little ahead takes as long as several.
         let least = if matches!(family, Family::Thin | Family::Tiled) { self.method.tiles_at_once() / 2 } else { 1 };
-        let tiles = self.blocks().div_ceil(device.multiprocessors).max(least);
+        let tiles = self.waves(device).max(least);
         // Starting and finishing a tile take about as long as this much of k.
-        let ends = if self.method.has_tensor_cores() { 128 } else { 16 };
-        tiles as f64 * (2 * rows * columns) as f64 * (self.part_k + ends) as f64 / 1e3
+        let ends = match family {
+            Family::Wave => 192,
+            _ if self.method.has_tensor_cores() => 128,
+            _ => 16,
+        };
+        tiles as f64 * (2 * rows * columns) as f64 * (self.part_k / ways + ends) as f64 / 1e3
     }
 
     /// The microseconds of its launch, and of the passes before and after it. `copy_rate` is a multiprocessor's GB/s.
@@ -190,6 +209,8 @@ impl Plan {
         let passes = [
             // The product's own launch moves no further bytes.
             (true, 0.0),
+            // Nothing overlaps one wave of these blocks with the next, so a second costs as much as a launch.
+            (method.family == Family::Wave && self.waves(device) > 1, 0.0),
             (self.reading.packs[0], 2.0 * a),
             (self.reading.packs[1], 2.0 * b),
             (self.parts > 1, self.parts as f64 * sums),
@@ -199,7 +220,8 @@ impl Plan {
             (purpose == Purpose::Maxima { needs_norms: true } && !method.computes_norms(), b),
         ];
         let time = |(_, bytes): &(bool, f64)| LAUNCH + bytes / (1e3 * copy_rate * device.multiprocessors as f64);
-        passes.iter().filter(|(is_needed, _)| *is_needed).map(time).sum()
+        let exchange = if method.ways > 1 { EXCHANGE } else { 0.0 };
+        exchange + passes.iter().filter(|(is_needed, _)| *is_needed).map(time).sum::<f64>()
     }
 
     /// Whether the kernel applies the terms itself.
@@ -255,6 +277,15 @@ mod tests {
             let devices = [Capabilities::h100(), capped(Tier::Sm80, 99), capped(Tier::Sm75, 64), vulkan()];
             assert_eq!((devices.map(has_plan), has_plan(Capabilities::lavapipe())), ([true; 4], false));
         }
+    }
+
+    #[test]
+    #[cfg(feature = "cuda")]
+    fn an_encoders_batch_of_one_wave_has_its_own_kernel_on_hopper() {
+        let method = |shape| plan(&Capabilities::h100(), DType::F16, shape, Purpose::Deferred).unwrap().method;
+        let shapes = [[1, 128, 768, 3072], [1, 384, 2304, 768], [1, 1024, 3072, 768], [1, 32_768, 3072, 768]];
+        let wanted = [(Family::Wave, true), (Family::Wave, false), (Family::Wave, false), (Family::PingPong, false)];
+        assert_eq!(shapes.map(method).map(|method| (method.family, method.ways > 1)), wanted);
     }
 
     #[test]

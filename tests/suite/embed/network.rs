@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::json;
 use warpline::embed::{Embedder, Input, Options};
-use warpline::{Backend, DType, Tier, f16, ops, tuning};
+use warpline::{Backend, DType, Engine, Tier, f16, ops, tuning};
 
 use super::tiny::Reference;
 use super::{CLOSE, SMALL, Saved, Shape, modules, relative_error, sequences};
@@ -126,19 +126,30 @@ fn gated_families_match_in_batches_of_any_size(target: &Target) -> Outcome {
     let has_matrices = engine.info().capabilities.cooperative_matrices;
     let plain = has_matrices.then(|| target.open_with(|builder| builder.max_shared_memory(16 << 10))).transpose()?;
     for name in ["modernbert", "qwen3", "nomic_bert", "gte", "llama", "qwen2"] {
-        let (folder, wanted) = reference.embedder_case(name)?;
         for (engine, counts) in [(engine, counts)].into_iter().chain(plain.iter().map(|it| (it, &counts[..1]))) {
-            for &(dtype, tolerance) in &TYPES[..types] {
-                let embedder = Embedder::load(engine, &folder, Options::new().dtype(dtype))?;
-                for &count in counts {
-                    let texts = Vec::from_iter(reference.texts[..3].iter().cycle().take(count));
-                    let (values, width) = (embedder.embed(Input::texts(texts)).wait()?.values, embedder.dimension());
-                    assert_eq!(values.len(), count * width);
-                    for (got, wanted) in values.chunks(width).zip(wanted.chunks(width).take(3).cycle()) {
-                        let error = relative_error(got, wanted);
-                        assert!(error < tolerance, "{name}: one of {count} texts is off by {error} in {dtype}");
-                    }
-                }
+            assert_family_matches(engine, &reference, name, &TYPES[..types], counts)?;
+        }
+    }
+    Ok(())
+}
+
+fn assert_family_matches(
+    engine: &Engine,
+    reference: &Reference,
+    name: &str,
+    types: &[(DType, f64)],
+    counts: &[usize],
+) -> Outcome {
+    let (folder, wanted) = reference.embedder_case(name)?;
+    for &(dtype, tolerance) in types {
+        let embedder = Embedder::load(engine, &folder, Options::new().dtype(dtype))?;
+        for &count in counts {
+            let texts = Vec::from_iter(reference.texts[..3].iter().cycle().take(count));
+            let (values, width) = (embedder.embed(Input::texts(texts)).wait()?.values, embedder.dimension());
+            assert_eq!(values.len(), count * width);
+            for (got, wanted) in values.chunks(width).zip(wanted.chunks(width).take(3).cycle()) {
+                let error = relative_error(got, wanted);
+                assert!(error < tolerance, "{name}: one of {count} texts is off by {error} in {dtype}");
             }
         }
     }
@@ -154,6 +165,7 @@ fn each_candidate_defers_norms(target: &Target) -> Outcome {
     let (texts, x) = (sequences(rng, [150, 9, 141]), stream.zeros::<f16>([128, 128])?);
     let serves = |name: &&str| match name.split(' ').next() {
         Some("ping-pong") => *name == "ping-pong" && device.tier == Some(Tier::Sm90a),
+        Some("wave") => !name.ends_with("split") && device.tier == Some(Tier::Sm90a),
         Some("tiled") => false,
         _ => tuning::force(name, || ops::matmul(stream, &x, &x.t())).1,
     };
@@ -166,6 +178,9 @@ fn each_candidate_defers_norms(target: &Target) -> Outcome {
         for &(dtype, tolerance) in &TYPES[..2] {
             let embedder = Embedder::load(&forced, saved.path(), Options::new().dtype(dtype).batch_tokens(512))?;
             saved.assert_embeds(&embedder.embed(Input::tokens(texts.clone())).wait()?.values, &texts, tolerance);
+        }
+        if name.starts_with("wave") {
+            assert_family_matches(&forced, &Reference::read()?, "qwen3", &TYPES[..1], &[600])?;
         }
     }
     // A watchdog cuts each product into launches of some rows.
