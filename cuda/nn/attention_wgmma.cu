@@ -242,6 +242,8 @@ struct Consumer {
       shared->of_tasks.await(slot);
       // Shuffles tell the compiler that the task is the same across a warp.
       const uint32_t own = reinterpret_cast<const uint32_t*>(shared->tasks + slot.stage)[threadIdx.x % 4];
+      // One lane releases the slot, so the others' reads must be ordered before that.
+      __syncwarp();
       const auto word = [&](int i) { return __shfl_sync(~0u, own, i); };
       const Task task{{word(0), word(1), word(2)}, word(3)};
       if (task.text.len == 0) break;
