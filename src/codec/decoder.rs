@@ -13,8 +13,6 @@ use crate::{Capabilities, DType, Engine};
 
 /// Bounds a batch of tiny blocks.
 const MAX_ITEMS: usize = 1 << 14;
-/// Batches double from this size, so that the caller's first bytes do not wait for three whole ones to be read.
-const FIRST_TILES: usize = 16;
 /// Many blocks, so that none costs system calls of its own.
 const READ_BYTES: usize = 1 << 18;
 
@@ -28,7 +26,8 @@ pub struct Decoder<R> {
     source: Source<BufReader<Counted<R>>>,
     /// `None` once the input has ended.
     parser: Option<Box<dyn Parser + Send + Sync>>,
-    /// The tiles that the next batch aims for.
+    /// The tiles that the next batch aims for. It starts small and doubles, so that the caller's first bytes do not
+    /// wait for several whole batches to be read.
     tiles: usize,
     in_flight: Pipeline<Verifier, Ready>,
     /// A fault that reading ahead has met. It waits its turn behind the batches in flight.
@@ -49,7 +48,7 @@ impl<R: Read> Decoder<R> {
             format,
             source,
             parser: Some(parser),
-            tiles: FIRST_TILES,
+            tiles: stream_tiles(engine.capabilities()) / 8,
             in_flight: Pipeline::new(engine, Verifier::new(limit, progress.clone())),
             late_fault: None,
             ready: Ready::default(),
