@@ -33,7 +33,8 @@ struct EpilogueInputs {
   Slab residual[DOWN][ACROSS];
   // The neighbour's sums, 16 for each thread.
   float4 inbox[WAYS > 1 ? 4 : 1][WAYS > 1 ? 32 * PRODUCER : 1];
-  float biases[COLUMNS], scales[COLUMNS];
+  alignas(8) float biases[COLUMNS];
+  alignas(8) float scales[COLUMNS];
   Terms rows[ROWS];
   uint64_t is_staged, has_arrived;
 };
@@ -160,6 +161,13 @@ __device__ __forceinline__ void exchange_sums(EpilogueInputs& inputs, uint32_t r
   }
 }
 
+// The term of a thread's column `i` in slab `across`. Pairs are loaded outright, because nvcc joins single loads
+// differently from one run to the next, and the cached PTX could not be reproduced.
+__device__ inline float column_term(const float* terms, int across, int i) {
+  const float2 pair = reinterpret_cast<const float2*>(terms)[across * SLAB / 2 + i / 2 * 4 + threadIdx.x % 4];
+  return i % 2 ? pair.y : pair.x;
+}
+
 // A lane's two rows of the tile.
 struct Rows {
   uint32_t lines[2];
@@ -178,9 +186,9 @@ __device__ __forceinline__ void close_strip(const Args& args, const EpilogueInpu
 #pragma unroll
     for (int i = 0; i < 16; i++) {
       const float2 pair = unpack_halves<T>(residual[(i / 2 ^ line % 8) * 4 + own]);
-      const uint32_t column = across * SLAB + strip_column<2>(i);
+      const Terms column{column_term(inputs.scales, across, i), column_term(inputs.biases, across, i)};
       float& sum = sums[sum_at(lower, i)];
-      sum = closed(sum, rows.terms[lower], {inputs.scales[column], inputs.biases[column]}, i % 2 ? pair.y : pair.x);
+      sum = closed(sum, rows.terms[lower], column, i % 2 ? pair.y : pair.x);
       moments = {moments.x + sum, fmaf(sum, sum, moments.y)};
     }
     const auto total = [](float value) { return across_quad(value, [](float a, float b) { return a + b; }); };
@@ -199,7 +207,7 @@ __device__ __forceinline__ void finish_strip(const Args& args, const EpilogueInp
   } else {
     FOR_EACH_SUM(lower, i, 1) {
       float& sum = sums[sum_at(lower, i)];
-      sum = fmaf(sum, rows.terms[lower].scale, inputs.biases[across * SLAB + strip_column<2>(i)]);
+      sum = fmaf(sum, rows.terms[lower].scale, column_term(inputs.biases, across, i));
     }
     if (args.has_gate) {
       const Swish activation(args.activation);
