@@ -103,7 +103,7 @@ fn dense_copy(
     }
     let len = tensor.len();
     require!(len.is_multiple_of(*width), "{}", refuse(format!("has {len} elements, not whole packets of {width}")));
-    let start = (tensor.misalignment() + tensor.layout().offset) * tensor.dtype().size();
+    let start = tensor.offset_from_alignment() * tensor.dtype().size();
     if tensor.is_contiguous() && start.is_multiple_of(alignment) {
         return Ok(None);
     }

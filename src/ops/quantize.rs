@@ -143,7 +143,7 @@ pub(crate) fn widen(stream: &Stream, values: &Tensor, scales: Option<&Tensor<f32
         None => stream.output(DType::F32, &[])?.broadcast([count, 1]),
     }?;
     let (mut y, packet) = (stream.output(dtype, matrix.shape())?, 16 / dtype.size());
-    let places = [len, matrix.strides()[0], matrix.misalignment() + matrix.layout().offset];
+    let places = [len, matrix.strides()[0], matrix.offset_from_alignment()];
     let width = if places.iter().all(|place| place.is_multiple_of(packet)) { packet } else { 1 };
     if y.bytes() / count.max(1) > MAX_LAUNCH_BYTES {
         return Err(Error::Unsupported(format!("quantised rows of {len} elements")));

@@ -248,13 +248,18 @@ impl<T> Tensor<T> {
         self.core.allocation.buffer().misalignment() / self.dtype().size()
     }
 
+    /// How many elements the view starts past some multiple of 16 bytes.
+    pub(crate) fn offset_from_alignment(&self) -> usize {
+        self.misalignment() + self.layout().offset
+    }
+
     /// Whether the last axis is contiguous, and each row of it starts on a multiple of 16 bytes.
     pub(crate) fn has_aligned_rows(&self) -> bool {
         let is_aligned = |elements: usize| (elements * self.dtype().size()).is_multiple_of(16);
         let mut axes = self.shape().iter().zip(self.strides()).rev();
         axes.next().is_none_or(|(&len, &stride)| len <= 1 || stride == 1)
             && axes.all(|(&len, &stride)| len <= 1 || is_aligned(stride))
-            && is_aligned(self.misalignment() + self.layout().offset)
+            && is_aligned(self.offset_from_alignment())
     }
 
     /// `U` is as for `cast`.

@@ -35,7 +35,7 @@ impl Storage {
         let stride = |axis: usize| if shape[axis] > 1 { strides[axis] } else { 0 };
         let batches = if stride(0) == 0 { 1 } else { shape[0] };
         let overlaps = operand.layout().window([&(0..batches)]).may_overlap();
-        let places = (operand.misalignment() + operand.layout().offset) | stride(0) | stride(outer);
+        let places = operand.offset_from_alignment() | stride(0) | stride(outer);
         let start = if overlaps || stride(inner) > 1 { 0 } else { alignment(places.wrapping_mul(size)) };
         let (ends, len) = (start.min(alignment(shape[inner] * size)), batches * shape[1] * shape[2]);
         Self { is_transposed, start, ends, pitch: stride(outer), span: operand.layout().span(), len }

@@ -20,7 +20,7 @@ const MIN_ELEMENTS: usize = 1 << 18;
 /// The partial sums to make of each column of `[outer, len, inner]`. `None` if this kernel does not serve `x`.
 pub fn lanes(device: &Capabilities, x: &Tensor) -> Option<usize> {
     let (len, inner) = (x.shape()[1], x.shape()[2]);
-    let is_aligned = (x.misalignment() + x.layout().offset).is_multiple_of(WIDTH) && inner.is_multiple_of(WIDTH);
+    let is_aligned = x.offset_from_alignment().is_multiple_of(WIDTH) && inner.is_multiple_of(WIDTH);
     let fits = (MIN_ELEMENTS..=MAX_LEN).contains(&x.len()) && x.bytes() <= device.max_binding_bytes;
     // With one row, sums in `f32` could outgrow a binding.
     let serves = has_halves(x) && x.is_contiguous() && is_aligned && fits && len > 1;

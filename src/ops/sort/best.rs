@@ -39,7 +39,7 @@ impl Pass {
         is_first: bool,
     ) -> (Self, [usize; 2]) {
         let packet = (16 / x.dtype().size()).min(8);
-        let is_aligned = (x.misalignment() + x.layout().offset).is_multiple_of(packet);
+        let is_aligned = x.offset_from_alignment().is_multiple_of(packet);
         let has_packets = len.is_multiple_of(packet) || len >= MIN_RAGGED_PACKETS * packet;
         let width = if inner == 1 && is_first && is_aligned && has_packets { packet } else { 1 };
         let (loads, unroll) = (len / width, if inner == 1 { 4 } else { 8 });
