@@ -117,7 +117,7 @@ impl Launch<'_> {
             }
             Family::Cooperative => launch!(MatmulCooperative { c, at, bt, rows, columns, slice }),
             Family::Skinny => launch!(MatmulSkinny { c, m_tiles, n_tiles }),
-            // It reads B and the bias ahead of its turn. With a deferred norm they are a model's, and never change.
+            // This kernel reads B and the bias while the previous one still runs. They are a model's constant weights.
             Family::Wave => {
                 launch!(LinearWave { c, added: terms.residual.unwrap_or(a), m_tiles, n_tiles, rows, columns, ways })
             }

@@ -42,8 +42,9 @@ pub struct Method {
     /// The bytes of k in a stage, and the stages, where a family has a choice.
     pub slice: usize,
     pub stages: usize,
-    /// The blocks of a cluster that take tiles one above another, and those that share out one tile's k.
+    /// The blocks of a cluster that take tiles one above another, and multicast B.
     pub cluster: usize,
+    /// The blocks of a cluster that share one tile by split-K.
     pub ways: usize,
     /// Its names in a tuning table, without and with split-K.
     pub names: [String; 2],

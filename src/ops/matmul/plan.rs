@@ -65,14 +65,18 @@ impl Plan {
 
     fn best(device: &Capabilities, table: &Table, problem: &Problem) -> Option<Self> {
         let rates_on = |units| table.rates(problem.operation(), problem.dtype, problem.class(units));
-        let (rates, rates_of_half) = (rates_on(device.multiprocessors), rates_on(2 * device.multiprocessors));
+        let rates = rates_on(device.multiprocessors);
         let (copy_rate, mut best) = (table.copy_rate(), None::<(f64, Self)>);
         // Split-K runs the plain form's kernel, so it is rejected with it.
         let is_sound = |plan: &Self| !rates.rejects(&plan.method.names[0]) && !rates.rejects(plan.name());
         for method in method::all() {
-            // The tuner's large shapes have too many tiles for `Wave`, whose two waves go at the rate of one.
-            let of_one_wave = || rates_of_half.of(&method.names[0]).filter(|_| method.family == Family::Wave);
-            let Some(plain_rate) = rates.of(&method.names[0]).or_else(of_one_wave) else { continue };
+            let mut plain_rate = rates.of(&method.names[0]);
+            // The tuner's large shapes have too many tiles for `Wave`, so it has no rate in their classes. It takes the
+            // rate of the class that the problem would have on a device of twice the size, where two waves are one.
+            if plain_rate.is_none() && method.family == Family::Wave {
+                plain_rate = rates_on(2 * device.multiprocessors).of(&method.names[0]);
+            }
+            let Some(plain_rate) = plain_rate else { continue };
             for plan in Self::of_method(device, problem, method).filter(is_sound) {
                 let rate = rates.of(plan.name()).unwrap_or(plain_rate);
                 let time = plan.work(device) / rate + plan.overhead(device, copy_rate);
@@ -126,10 +130,10 @@ impl Plan {
         let suits = match method.family {
             Family::Thin => thin::suits(device, sizes, self.part_k),
             Family::Skinny => m <= 64,
-            // It reads B ahead of its turn, so B must not be a copy that has just been made.
+            // This kernel reads B while the previous one still runs, so B cannot be that kernel's output.
             Family::Wave if self.copies_b() => false,
             Family::Wave if method.ways == 1 => self.waves(device) <= 2,
-            // The next kernel starts early only on idle multiprocessors, which gains more than split-K on all of them.
+            // Split-K must leave some multiprocessors idle, because the next kernel can start early only on those.
             Family::Wave => self.blocks() <= device.multiprocessors * 7 / 8 && k >= 64 * method.ways,
             _ if dtype == DType::I8 => self.part_k <= MAX_INTEGER_DEPTH,
             _ if dtype == DType::E4M3 => method.columns <= 128 || self.part_k <= MAX_UNPROMOTED_DEPTH,
