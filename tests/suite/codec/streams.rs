@@ -183,17 +183,21 @@ fn a_late_fault_follows_only_sound_data(target: &Target) -> Outcome {
     let sound = frame.finish().0;
     let mut stored = sound.repeat(2);
     stored[sound.len() - 1] ^= 1;
-    let lacks_only_a_batch = |back: &[u8]| plain.starts_with(back) && (1..=batch).contains(&(plain.len() - back.len()));
+    // A decoder's batches double from an eighth of the full size. It gives out each that ends before the fault.
+    let (mut given, mut next) = (0, batch_tiles(engine) / 8 * TILE_BYTES);
+    while given + next <= 2 * batch {
+        (given, next) = (given + next, batch.min(2 * next));
+    }
 
     let (mut decoder, mut back) = (Decoder::new(engine, &stored[..], u64::MAX)?, Vec::new());
     assert_fails!(inner(decoder.read_to_end(&mut back)), Corrupt, "frame 0 fails its checksum");
     assert_fails!(inner(decoder.read(&mut [0; 10])), Corrupt, "frame 0 fails its checksum");
-    assert!(lacks_only_a_batch(&back));
+    assert!(back == plain[..given]);
 
     // Reading ahead meets a cut before the first batch is given out.
     let (mut decoder, mut back) = (Decoder::new(engine, &sound[..sound.len() - 10], u64::MAX)?, Vec::new());
     assert_fails!(inner(decoder.read_to_end(&mut back)), Corrupt);
-    assert!(lacks_only_a_batch(&back));
+    assert!(back == plain[..given]);
     Ok(())
 }
 
