@@ -31,7 +31,7 @@ def assign(rows: NDArray[np.float32], centroids: NDArray[np.float32]) -> NDArray
 
 
 def train(rows: NDArray[np.float32], lists: int) -> NDArray[np.float32]:
-    """Spherical k-means. Only searches are timed, and with the old BLAS in FAISS's wheel its own takes minutes."""
+    """Spherical k-means. FAISS's own is slow with the old BLAS in its wheel, and only searches are timed."""
     centroids = rows[:lists].copy()
     for _ in range(ITERATIONS):
         owners = assign(rows, centroids)

@@ -40,8 +40,9 @@ pub struct Encoder<W: Write> {
 #[derive(Default)]
 struct Batch {
     plain: Vec<u8>,
-    /// Its tiles as the device made them, and its part of the output.
+    /// Its compressed tiles, as the device made them.
     coded: Vec<u8>,
+    /// Its part of the output.
     framed: Vec<u8>,
 }
 
