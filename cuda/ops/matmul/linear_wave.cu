@@ -25,14 +25,16 @@
 
 // A tile of 64 rows has a warpgroup for each slab of columns, and a taller one has one for each slab of rows.
 constexpr int DOWN = ROWS / SLAB, ACROSS = COLUMNS / SLAB, CONSUMERS = DOWN > 1 ? DOWN : ACROSS;
-constexpr int OWN_SLABS = DOWN * ACROSS / CONSUMERS, PRODUCER = 4 * CONSUMERS, STAGERS = 64;
-static_assert(THREADS == 32 * (PRODUCER + 1) + STAGERS && (WAYS == 1 || (WAYS == 2 && OWN_SLABS == 1)));
+constexpr int OWN_SLABS = DOWN * ACROSS / CONSUMERS;
+// The consumers' threads come first, then the producer's warp, then the stagers.
+constexpr int CONSUMER_THREADS = 128 * CONSUMERS, PRODUCER_WARP = CONSUMER_THREADS / 32, STAGERS = 64;
+static_assert(THREADS == CONSUMER_THREADS + 32 + STAGERS && (WAYS == 1 || (WAYS == 2 && OWN_SLABS == 1)));
 
 using Slab = uint32_t[SLAB][32];
 struct EpilogueInputs {
   Slab residual[DOWN][ACROSS];
   // The neighbour's sums, 16 for each thread.
-  float4 inbox[WAYS > 1 ? 4 : 1][WAYS > 1 ? 32 * PRODUCER : 1];
+  float4 inbox[WAYS > 1 ? 4 : 1][WAYS > 1 ? CONSUMER_THREADS : 1];
   alignas(8) float biases[COLUMNS];
   alignas(8) float scales[COLUMNS];
   Terms rows[ROWS];
@@ -278,7 +280,7 @@ KERNEL(const __grid_constant__ Args args) {
   // so none ends while another still needs its shared memory.
   const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const Share share(args);
-  if (warp < PRODUCER) consume(args, shared, share, warp);
-  else if (warp > PRODUCER) stage_inputs(args, shared.inputs, share);
+  if (warp < PRODUCER_WARP) consume(args, shared, share, warp);
+  else if (warp > PRODUCER_WARP) stage_inputs(args, shared.inputs, share);
   else if (elect_one()) produce(args, shared, share);
 }
