@@ -112,6 +112,16 @@ def run_peers(runner: Runner, scratch: Path, device: Row) -> str:
     return lines
 
 
+def run_later_peers(runner: Runner, scratch: Path) -> str:
+    """These take the vectors, the recall and the model that our run has left."""
+    lines = ""
+    if importlib.util.find_spec("faiss"):
+        lines += runner.run("faiss", sys.executable, PEERS / "faiss_peers.py", scratch)
+    if all(map(importlib.util.find_spec, ["warpline", "pyarrow", "sentence_transformers"])):
+        lines += runner.run("the wheel", sys.executable, PEERS / "wheel_peers.py", scratch)
+    return lines
+
+
 def parse_lines(text: str) -> list[Row]:
     return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
 
@@ -153,13 +163,11 @@ def main() -> int:
         runner.run("the corpus", sys.executable, PEERS / "corpus.py", scratch)
         has_peers = found[0]["backend"] == "cuda" and not arguments.quick
         theirs = parse_lines(run_peers(runner, Path(scratch), found[0])) if has_peers else []
-        for device in found:
-            run_ours(runner, device, device is found[0], arguments)
-        # It searches the vectors that our run has made.
-        if has_peers and importlib.util.find_spec("faiss"):
-            theirs += parse_lines(runner.run("faiss", sys.executable, PEERS / "faiss_peers.py", scratch))
-        if has_peers and all(map(importlib.util.find_spec, ["warpline", "pyarrow", "sentence_transformers"])):
-            theirs += parse_lines(runner.run("the wheel", sys.executable, PEERS / "wheel_peers.py", scratch))
+        run_ours(runner, found[0], True, arguments)
+        # The next back end would replace the recall that faiss must reach with its own.
+        theirs += parse_lines(run_later_peers(runner, Path(scratch))) if has_peers else []
+        for device in found[1:]:
+            run_ours(runner, device, False, arguments)
         rows = results.join(parse_lines(timings.read_text(encoding="utf-8")), theirs)
 
     # Targets are for full sizes, and only a whole run may replace a published one.
