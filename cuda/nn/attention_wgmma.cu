@@ -37,17 +37,21 @@ struct Task {
   uint32_t head;
 };
 
-template <int COUNT>
+// RELEASERS is how many lanes of each consumer warp release a stage. One serves where only the tensor cores read it.
+// Every lane reads a task, so each must release it.
+template <int COUNT, int RELEASERS>
 struct Barriers {
   uint64_t filled[COUNT], emptied[COUNT];
 
   __device__ uint32_t full(int stage) const { return shared_address(filled + stage); }
   __device__ uint32_t empty(int stage) const { return shared_address(emptied + stage); }
-  __device__ void init(int stage) const { barrier_init(full(stage), 1), barrier_init(empty(stage), 4 * CONSUMERS); }
+  __device__ void init(int stage) const {
+    barrier_init(full(stage), 1), barrier_init(empty(stage), 4 * CONSUMERS * RELEASERS);
+  }
   __device__ void await(Ring<COUNT> at) const { barrier_wait(full(at.stage), at.parity); }
   __device__ void await_vacancy(Ring<COUNT> at) const { barrier_wait(empty(at.stage), at.parity ^ 1); }
   __device__ void release(int stage) const {
-    if (elect_one()) barrier_arrive(empty(stage));
+    if (RELEASERS == 32 || elect_one()) barrier_arrive(empty(stage));
   }
 };
 
@@ -56,8 +60,8 @@ struct Barriers {
 struct Shared {
   Slab queries[TASKS][CONSUMERS][ACROSS], stages[STAGES][ACROSS * DOWN];
   Task tasks[TASKS];
-  Barriers<TASKS> of_tasks;
-  Barriers<STAGES> of_stages;
+  Barriers<TASKS, 32> of_tasks;
+  Barriers<STAGES, 1> of_stages;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES);
 
@@ -242,8 +246,6 @@ struct Consumer {
       shared->of_tasks.await(slot);
       // Shuffles tell the compiler that the task is the same across a warp.
       const uint32_t own = reinterpret_cast<const uint32_t*>(shared->tasks + slot.stage)[threadIdx.x % 4];
-      // One lane releases the slot, so the others' reads must be ordered before that.
-      __syncwarp();
       const auto word = [&](int i) { return __shfl_sync(~0u, own, i); };
       const Task task{{word(0), word(1), word(2)}, word(3)};
       if (task.text.len == 0) break;
