@@ -45,5 +45,5 @@ fn inner<T>(result: io::Result<T>) -> warpline::Result<T> {
 
 /// The tiles in a stream's batch.
 fn batch_tiles(engine: &Engine) -> usize {
-    (4 * engine.info().capabilities.multiprocessors).clamp(16, 512)
+    engine.info().capabilities.multiprocessors.clamp(16, 128)
 }
