@@ -79,7 +79,7 @@ def surveyed(result: Row) -> str:
     for key, found in result.get("survey", {}).get("families", {}).items():
         label, (mean, worst) = survey.FAMILIES[key].label, survey.FAMILIES[key].musts
         figures = [f"{found['mean']:.2f}", f"{found['worst']:.2f}", found["worst_shape"]]
-        lines.append([label, str(found.get("seed", result["survey"]["seed"])), *figures, f"{mean:g} / {worst:g}"])
+        lines.append([label, str(result["survey"]["seed"]), *figures, f"{mean:g} / {worst:g}"])
     return table([short_name(result), "Seed", "Mean", "Worst", "At", "Must: mean / worst"], lines)
 
 
