@@ -55,9 +55,9 @@ __device__ Acc fold_rounds(Acc total, uint32_t count, uint32_t& i, uint32_t lane
 
 template <Op op, class Load>
 __device__ Acc fold(Acc total, uint32_t count, uint32_t i, uint32_t lanes, Load load) {
-  // Four small elements in flight for each thread are too few to keep the memory busy.
-  constexpr int bytes = sizeof(load(0));
-  if constexpr (bytes <= 4) total = fold_rounds<op, bytes == 4 ? 2 : 4>(total, count, i, lanes, load);
+  // Four small elements in flight for each thread are too few to keep the memory busy. More of 32 bits would spill
+  // registers, which slows the dense path too.
+  if constexpr (sizeof(load(0)) < 4) total = fold_rounds<op, 4>(total, count, i, lanes, load);
   total = fold_rounds<op, 1>(total, count, i, lanes, load);
 #pragma unroll 1
   for (; i < count; i += lanes) total = combine<op>(total, collapse<op>(load(i)));
