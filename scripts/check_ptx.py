@@ -15,6 +15,8 @@ TARGETS = {"50": ["50", "70"], "75": ["75"], "80": ["80", "86", "89", "120"], "9
 # ptxas reports these and still succeeds. A warning is of something that it ignored, such as launch bounds that
 # the target cannot meet, and the others are large losses of speed.
 FAULTS = re.compile(r"\bwarning\b|Potential Performance Loss|[1-9]\d{2,} bytes spill stores")
+# A kernel that memory bounds is slowed by even a small spill. On Hopper, where we measure, only these may have one.
+MAY_SPILL = ("attention_mma", "linear_", "matmul_", "quantize_rows")
 
 
 def jobs(cache: Path, prefix: str) -> list[tuple[Path, str]]:
@@ -40,7 +42,9 @@ def assemble(ptxas: str, module: Path, target: str) -> tuple[bool, str]:
         source.write_bytes(zlib.decompress(module.read_bytes()))
         command = [ptxas, "-v", f"-arch=sm_{target}", source.name, "-o", "module.cubin"]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    passed = run.returncode == 0 and not FAULTS.search(run.stderr)
+    may_spill = target != "90a" or module.name.startswith(MAY_SPILL)
+    spills = re.search(r"\b[1-9]\d* bytes spill stores", run.stderr)
+    passed = run.returncode == 0 and not FAULTS.search(run.stderr) and (may_spill or not spills)
     usage = ", ".join(re.findall(r"\d+ registers|[1-9]\d* bytes (?:stack|spill stores)", run.stderr))
     return passed, f"{module.name} for sm_{target}: {usage if passed else run.stderr}"
 
