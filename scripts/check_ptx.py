@@ -15,7 +15,7 @@ TARGETS = {"50": ["50", "70"], "75": ["75"], "80": ["80", "86", "89", "120"], "9
 # ptxas reports these and still succeeds. A warning is of something that it ignored, such as launch bounds that
 # the target cannot meet, and the others are large losses of speed.
 FAULTS = re.compile(r"\bwarning\b|Potential Performance Loss|[1-9]\d{2,} bytes spill stores")
-# A kernel that memory bounds is slowed by even a small spill. On Hopper, where we measure, only these may have one.
+# Even a small spill slows a memory-bound kernel. On Hopper, where we measure, only these kernels may spill.
 MAY_SPILL = ("attention_mma", "linear_", "matmul_", "quantize_rows")
 
 

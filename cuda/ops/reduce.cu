@@ -55,8 +55,8 @@ __device__ Acc fold_rounds(Acc total, uint32_t count, uint32_t& i, uint32_t lane
 
 template <Op op, class Load>
 __device__ Acc fold(Acc total, uint32_t count, uint32_t i, uint32_t lanes, Load load) {
-  // Four small elements in flight for each thread are too few to keep the memory busy. More of 32 bits would spill
-  // registers, which slows the dense path too.
+  // Four small elements in flight for each thread are too few to keep the memory busy. Unrolling further for
+  // 32-bit elements would spill registers, which slows the contiguous path too.
   if constexpr (sizeof(load(0)) < 4) total = fold_rounds<op, 4>(total, count, i, lanes, load);
   total = fold_rounds<op, 1>(total, count, i, lanes, load);
 #pragma unroll 1
