@@ -8,6 +8,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use crate::build::abi::Tier;
 use crate::error::Result;
 use crate::kernel::formula::Formula;
 use crate::kernel::ir::{Code, Op, Real, Settings, trace};
@@ -33,19 +34,20 @@ pub fn packets_per_thread(width: usize) -> usize {
 
 /// The kernel in which a thread takes `width` neighbouring elements at once.
 pub fn kernel(engine: &Engine, formula: &Formula, width: usize) -> Result<Arc<Kernel>> {
-    /// There is a cache for each of WGSL and PTX, with packets and without.
-    static CACHES: LazyLock<[Recent<Formula, Arc<Kernel>>; 4]> = LazyLock::new(|| [512; 4].map(Recent::new));
+    /// There is a cache for each of WGSL, PTX and Hopper's PTX, with packets and without.
+    static CACHES: LazyLock<[Recent<Formula, Arc<Kernel>>; 6]> = LazyLock::new(|| [512; 6].map(Recent::new));
     let device = engine.capabilities();
-    let cache = &CACHES[2 * usize::from(device.tier.is_some()) + usize::from(width > 1)];
-    cache.get(formula, || print::kernel(&code(formula, width, device.tier.is_some())?, device).map(Arc::new))
+    let target = device.tier.map_or(0, |tier| 1 + usize::from(tier == Tier::Sm90a));
+    let cache = &CACHES[2 * target + usize::from(width > 1)];
+    cache.get(formula, || print::kernel(&code(formula, width, device.tier)?, device).map(Arc::new))
 }
 
-fn code(formula: &Formula, width: usize, has_tail: bool) -> Result<Code> {
-    let name = format!("map_{}x{width}", formula.outputs[0].0);
-    trace::kernel(Settings { checked: false, ..Settings::new(name, THREADS) }, || {
+fn code(formula: &Formula, width: usize, tier: Option<Tier>) -> Result<Code> {
+    let named = Settings::new(format!("map_{}x{width}", formula.outputs[0].0), THREADS);
+    trace::kernel(Settings { checked: false, starts_early: tier == Some(Tier::Sm90a), ..named }, || {
         let frame = Frame::declare(formula, width);
         frame.write();
-        if has_tail && width > 1 {
+        if tier.is_some() && width > 1 {
             Frame { width: 1, ..frame }.write_tail(width);
         }
     })
@@ -202,7 +204,7 @@ mod tests {
             };
             let traced = Traced::record(&dtypes, || [body(Arguments::load(&dtypes)).finish()].into()).unwrap();
             for width in [packet_width(&traced.formula), 1] {
-                let kernel = print::kernel(&code(&traced.formula, width, false).unwrap(), &modern_device()).unwrap();
+                let kernel = print::kernel(&code(&traced.formula, width, None).unwrap(), &modern_device()).unwrap();
                 assert!(translates(&kernel), "{dtype}");
             }
         }

@@ -101,7 +101,8 @@ impl Pass {
 
         let (real, complex) = (self.limits.real, self.limits.real.complex());
         let named = Settings::new(format!("fft_{complex}_{}_of_{}", self.len, self.total), tile.threads);
-        let settings = Settings { checked: false, relaxed: true, resident: Some(tile.resident(self.limits)), ..named };
+        let (resident, starts_early) = (Some(tile.resident(self.limits)), self.limits.starts_early);
+        let settings = Settings { checked: false, relaxed: true, resident, starts_early, ..named };
         trace::kernel(settings, || {
             let (k, given) = (Context::unchecked(tile.threads), Parameters::declare(self));
             let shared = Array::shared(if self.limits.is_ptx { complex } else { real }, places);

@@ -1,7 +1,7 @@
 //! Plans a block's work: how many columns it takes, with how many threads, in which radices.
 
 use crate::backend::Capabilities;
-use crate::build::abi::DType;
+use crate::build::abi::{DType, Tier};
 use crate::fft::lengths::prime_factors;
 
 const REGISTERS: usize = 64 << 10;
@@ -24,6 +24,7 @@ const SHORTEST_RUN: usize = 8;
 pub struct Limits {
     pub real: DType,
     pub is_ptx: bool,
+    pub starts_early: bool,
     threads: usize,
     shared_bytes: usize,
 }
@@ -31,7 +32,8 @@ pub struct Limits {
 impl Limits {
     pub fn new(device: &Capabilities, real: DType) -> Self {
         let (threads, shared_bytes) = (device.max_threads.min(1024), device.shared_bytes);
-        Self { real, is_ptx: device.tier.is_some(), threads, shared_bytes }
+        let (is_ptx, starts_early) = (device.tier.is_some(), device.tier == Some(Tier::Sm90a));
+        Self { real, is_ptx, starts_early, threads, shared_bytes }
     }
 
     /// The bytes of shared memory that a point takes. A shader exchanges real and imaginary parts in turn,

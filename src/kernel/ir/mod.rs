@@ -275,11 +275,15 @@ pub struct Settings {
     pub relaxed: bool,
     /// The blocks that must fit a multiprocessor at once, which bounds the registers of each.
     pub resident: Option<usize>,
+    /// Programmatic dependent launch, which only tier 90a has: it starts while the kernel before it ends. No load can
+    /// then pass a store, so this suits a kernel that loads everything first.
+    pub starts_early: bool,
 }
 
 impl Settings {
     pub fn new(name: impl Into<String>, threads: usize) -> Self {
-        Self { name: name.into(), threads: threads as u32, checked: true, relaxed: false, resident: None }
+        let (name, threads) = (name.into(), threads as u32);
+        Self { name, threads, checked: true, relaxed: false, resident: None, starts_early: false }
     }
 }
 

@@ -16,12 +16,15 @@ pub fn module(code: &Code, signature: &Signature) -> String {
     let (fields, size) = signature.layout(Language::Cuda);
     let mut printer = Printer { code, fields, open: Vec::new() };
     let mut lines: Vec<String> = (0..code.memories.len()).map(|memory| printer.base(memory)).collect();
+    // The next kernel is not admitted early: its blocks would crowd the multiprocessors that have room first.
+    lines.extend(code.settings.starts_early.then(|| "griddepcontrol.wait;".into()));
     lines.extend(code.live_steps().iter().map(|(id, step)| printer.step(*id, step)).filter(|line| !line.is_empty()));
     let (body, name, threads) = (lines.join("\n  "), &code.settings.name, code.settings.threads);
     let resident = code.settings.resident.map_or(String::new(), |blocks| format!(" .minnctapersm {blocks}"));
     let has_calls = code.steps.iter().any(|step| matches!(step.op, Op::Call(_)));
+    let target = if code.settings.starts_early { 90 } else { 50 };
     format!(
-        ".version 8.2\n.target sm_50\n.address_size 64\n{}.extern .shared .align 16 .b8 __shared[];\n\
+        ".version 8.2\n.target sm_{target}\n.address_size 64\n{}.extern .shared .align 16 .b8 __shared[];\n\
          .visible .entry {name}(.param .align 8 .b8 __args[{size}]) .maxntid {threads}, 1, 1{resident} {{\n  \
          {body}\n  ret;\n}}\n",
         if has_calls { maths::ptx_needed_by(&body) } else { String::new() }
@@ -130,7 +133,8 @@ impl Printer<'_> {
                     format!("atom.{space}.{} {list}, {place}, {value};", atomic_name(atomic, kind))
                 }
                 _ => {
-                    let cache = if memory.is_read_only() { ".nc" } else { "" };
+                    // The assembler may move a non-coherent load above the wait for earlier kernels.
+                    let cache = if memory.is_read_only() && !self.code.settings.starts_early { ".nc" } else { "" };
                     let list = if results.len() > 1 { format!("{{{list}}}") } else { list };
                     format!("ld.{space}{cache}.{shape} {list}, {place};")
                 }
