@@ -1,6 +1,6 @@
 //! A batch of one-dimensional FFTs along one axis: its passes, and the views that they work on.
 
-use super::kernel::{self, Entry, Exit, Limits, Operands, Pass, Sink, Source, tables};
+use super::kernel::{self, Entry, Exit, Limits, Method, Operands, Pass, Sink, Source, tables};
 use super::{halved, lengths};
 use crate::build::abi::DType;
 use crate::error::{Error, Result, require};
@@ -133,7 +133,7 @@ impl Line {
             done: 1,
             interleaved,
             nested: !interleaved && x.shape()[1] > 1,
-            convolves: false,
+            method: Method::Direct,
             entry: Entry {
                 source: match self.kind {
                     Kind::RealInverse => Source::Hermitian(self.len),
@@ -146,7 +146,7 @@ impl Line {
                 chirped: false,
             },
             exit: Exit {
-                factor: None,
+                chirped: false,
                 conjugated: !is_forward,
                 scaled: self.scale != 1.0,
                 cut: y.shape()[2] < self.len,

@@ -1,8 +1,8 @@
 //! A pass's loads and stores, and what is fused into them: padding, windows, scaling, Bluestein's chirp, and the
 //! packing of real signals.
 
-use super::pass::Pass;
-use super::roots::{Index, Point, from_real, index, point, root, rotate};
+use super::pass::{Method, Pass};
+use super::roots::{Index, Point, from_real, index, least, point, root, rotate};
 use crate::kernel::ir::Real;
 use crate::kernel::{Array, Expr, Mask, element};
 use crate::runtime::Untyped;
@@ -28,13 +28,6 @@ pub enum Sink {
     Untangled,
 }
 
-/// The steps of Bluestein's convolution. Its second transform is an inverse, by conjugation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Factor {
-    Filter,
-    Chirp,
-}
-
 /// What happens to a point as it is loaded, in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Entry {
@@ -49,7 +42,8 @@ pub struct Entry {
 /// What happens to a point as it is stored, in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Exit {
-    pub factor: Option<Factor>,
+    /// Whether it ends a Bluestein convolution.
+    pub chirped: bool,
     pub conjugated: bool,
     pub scaled: bool,
     /// Points from argument `kept` on are dropped.
@@ -96,8 +90,8 @@ impl Parameters {
 impl Pass {
     /// Whether it reads a window, Bluestein's chirp, and that chirp's spectrum.
     pub fn tables(&self) -> [bool; 3] {
-        let has = |factor| self.exit.factor == Some(factor);
-        [self.entry.windowed, self.entry.chirped || has(Factor::Chirp), self.convolves || has(Factor::Filter)]
+        let has_chirp = self.entry.chirped || self.exit.chirped;
+        [self.entry.windowed, has_chirp, self.method != Method::Direct]
     }
 }
 
@@ -177,22 +171,17 @@ impl<'p> Column<'p> {
         if entry.chirped { value * self.chirp(position) } else { value }
     }
 
-    fn chirp(self, position: Index) -> Point {
+    pub fn chirp(self, position: Index) -> Point {
         self.given.chirp.expect("`tables` lists it").load(position).conjugate()
     }
 
+    /// The result is conjugated, so that a forward transform inverts it.
     pub fn filter(self, position: Index, value: Point) -> Point {
         (value * self.given.response.expect("`tables` lists it").load::<Untyped>(position)).conjugate()
     }
 
     pub fn store(self, position: Index, value: Point, guard: Mask) {
         let (given, exit) = (self.given, self.pass.exit);
-        let value = match exit.factor {
-            None => value,
-            Some(Factor::Filter) => self.filter(position, value),
-            Some(Factor::Chirp) if least(position) >= self.pass.total / 2 => return,
-            Some(Factor::Chirp) => value.conjugate() * self.chirp(position),
-        };
         let value = if exit.conjugated { value.conjugate() } else { value };
         let value = if exit.scaled { value.times(given.scale) } else { value };
         let guard = if exit.cut { guard & self.exists & position.lt(given.kept) } else { guard & self.exists };
@@ -200,17 +189,9 @@ impl<'p> Column<'p> {
         given.y.store_packet(self.address(given.y_strides, position), &[value], guard);
     }
 
-    /// Stores point `k` of the spectrum of a real `x`, from points `k` and `-k` of the spectrum of
-    /// `x[2j] + i x[2j + 1]`.
-    pub fn untangle(self, k: Index, [near, far]: [Point; 2], guard: Mask) {
-        let odd = rotate((near - far.conjugate()) * root(near.dtype, k, 2 * self.pass.len), 1, 4);
-        self.store(k, (near + far.conjugate() + odd) * 0.5, guard);
-        if least(k) == 0 {
-            self.store(index(self.pass.len), from_real(near.re - near.im), guard & k.lt(1));
-        }
+    /// Point `k` of the spectrum of a real `x`, from points `k` and `-k` of the spectrum of `x[2j] + i x[2j + 1]`.
+    pub fn untangle(self, k: Index, [near, far]: [Point; 2]) -> Point {
+        let odd = rotate((near - far.conjugate()) * root(near.dtype, k, 2 * self.pass.total), 1, 4);
+        (near + far.conjugate() + odd) * 0.5
     }
-}
-
-fn least(index: Index) -> usize {
-    index.re.bounds().0 as usize
 }

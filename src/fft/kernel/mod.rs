@@ -1,5 +1,6 @@
 //! The FFT kernels, each generated in the kernel language when it is first needed.
 
+mod block;
 mod butterfly;
 mod ends;
 mod exchange;
@@ -13,7 +14,7 @@ use std::sync::{Arc, LazyLock};
 use smallvec::SmallVec;
 
 pub use ends::{Entry, Exit, Sink, Source};
-pub use pass::Pass;
+pub use pass::{Method, Pass};
 pub use tile::Limits;
 
 use crate::backend::Grid;
@@ -122,7 +123,7 @@ mod tests {
             done: 1,
             interleaved,
             nested: false,
-            convolves: false,
+            method: Method::Direct,
             entry: Entry::default(),
             exit: Exit::default(),
         };

@@ -15,6 +15,11 @@ pub fn index(value: usize) -> Index {
     Expr::constant(value as u32)
 }
 
+/// A bound that is known as the kernel is written, so that work past it can be left out.
+pub fn least(index: Index) -> usize {
+    index.re.bounds().0 as usize
+}
+
 pub fn point(re: Real, im: Real) -> Point {
     Expr::new(re.kind.dtype().complex(), re, im)
 }
