@@ -1,6 +1,6 @@
 //! A real FFT as a complex FFT of half the length: the samples are taken in pairs, as `x[2j] + i x[2j + 1]`, and a
-//! second kernel *untangles* the spectra of the even and the odd samples. This file serves the lengths at which one
-//! kernel cannot do both steps.
+//! second kernel *untangles* the spectra of the even and the odd samples. This file serves the lengths that take
+//! Bluestein's convolution as a whole. For the others, the last pass untangles.
 
 use super::kernel::roots::{root, rotate};
 use super::line::{Line, in_pairs};

@@ -35,6 +35,13 @@ pub fn split(n: usize, longest: usize) -> Vec<usize> {
     (1..).find_map(|count| split_into(n, count, longest.max(LARGEST_RADIX))).expect("its primes are such factors")
 }
 
+/// As many factors as [`split`] gives, of which the last is the smallest from `least` on, if there is such a split.
+pub fn split_ending_short(n: usize, longest: usize, least: usize) -> Vec<usize> {
+    let even = split(n, longest);
+    let ending_in = |last| Some([split_into(n / last, even.len() as u32 - 1, longest)?, vec![last]].concat());
+    (least..=longest).filter(|&last| even.len() > 1 && n.is_multiple_of(last)).find_map(ending_in).unwrap_or(even)
+}
+
 fn split_into(n: usize, count: u32, longest: usize) -> Option<Vec<usize>> {
     if count == 1 {
         return (n <= longest).then(|| vec![n]);
@@ -64,6 +71,17 @@ mod tests {
         for n in (2..40_000).filter(|&n| is_smooth(n)) {
             let factors = split(n, 100);
             assert!(factors.iter().product::<usize>() == n && factors.iter().all(|&factor| factor <= 100), "{n}");
+        }
+    }
+
+    #[test]
+    fn a_short_ending_costs_no_factor() {
+        assert_eq!(split_ending_short(1 << 16, 1024, 128), [512, 128]);
+        assert_eq!(split_ending_short(1 << 19, 1024, 128), [1024, 512]);
+        for n in (2..40_000).filter(|&n| is_smooth(n)) {
+            let factors = split_ending_short(n, 100, 16);
+            assert!(factors.iter().product::<usize>() == n && factors.iter().all(|&factor| factor <= 100), "{n}");
+            assert_eq!(factors.len(), split(n, 100).len(), "{n}");
         }
     }
 }

@@ -48,8 +48,8 @@ impl Line {
                 "a transform of {len} points; the most is 2^30, or 2^29 with a prime factor over 31"
             )));
         }
-        let mut line =
-            Self { limits: Limits::new(stream.capabilities(), real), kind, len, scale, convolution: None, half: None };
+        let limits = Limits::new(stream.capabilities(), real);
+        let mut line = Self { limits, kind, len, scale, convolution: None, half: None };
         if !lengths::is_smooth(len) {
             let (total, key) = (lengths::padded(2 * len), ("chirp", [len as u64, 0]));
             let chirp = kernel::table(stream, key, real.complex(), total, |place| tables::chirp(place, len))?;
@@ -63,8 +63,8 @@ impl Line {
     /// As `new`, for a line that runs only along the last axis, and with no window.
     pub fn for_rows(stream: &Stream, real: DType, kind: Kind, len: usize, scale: f64) -> Result<Self> {
         let limits = Limits::new(stream.capabilities(), real);
-        let takes_one_kernel = len / 2 <= limits.points() && lengths::is_smooth(len.max(1));
-        if kind != Kind::RealForward || !len.is_multiple_of(2) || len > MAX_LEN || takes_one_kernel {
+        let can_halve = kind == Kind::RealForward && len.is_multiple_of(2) && (1..=MAX_LEN).contains(&len);
+        if !can_halve || lengths::is_smooth(len) {
             return Self::new(stream, real, kind, len, scale);
         }
         let half = Some(Box::new(Self::new(stream, real, Kind::Forward, len / 2, scale)?));
@@ -154,26 +154,26 @@ impl Line {
             },
         };
 
+        if let Some([chirp, _]) = &self.convolution {
+            return self.launch(stream, &whole.by_convolution(chirp.len()), x, y, window);
+        }
+
         // A real signal of even length is a complex one of half the length, which halves the work.
         let half = self.len / 2;
-        if self.len == 2 * half && half <= self.limits.points() && self.convolution.is_none() && !interleaved {
+        if self.len == 2 * half && !interleaved {
             let mut pass = Pass { total: half, len: half, ..whole };
             if self.kind == Kind::RealInverse {
                 (pass.entry.source, pass.exit.sink) = (Source::Tangled, Sink::Complex);
                 let pairs = in_pairs(y).expect("a new tensor is aligned").layout().clone();
-                return y.with_view_as(x.dtype(), pairs, |y| self.launch(stream, &[pass], x, y, None));
+                return y.with_view_as(x.dtype(), pairs, |y| self.launch(stream, &pass.split(), x, y, None));
             }
             let window = window.map_or(Some(None), |window| in_pairs(window).map(Some));
             if let (Kind::RealForward, Some(x), Some(window)) = (self.kind, in_pairs(x), window) {
-                (pass.entry.source, pass.exit.sink, pass.exit.cut) = (Source::Complex, Sink::Untangled, false);
-                return self.launch(stream, &[pass], &x, y, window.as_ref());
+                (pass.entry.source, pass.exit.sink, pass.exit.cut) = (Source::Pairs, Sink::Untangled, false);
+                return self.launch(stream, &pass.split(), &x, y, window.as_ref());
             }
         }
-        let passes = match &self.convolution {
-            None => whole.split(),
-            Some([chirp, _]) => whole.by_convolution(chirp.len()),
-        };
-        self.launch(stream, &passes, x, y, window)
+        self.launch(stream, &whole.split(), x, y, window)
     }
 
     fn launch(

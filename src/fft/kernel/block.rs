@@ -144,15 +144,15 @@ impl Block<'_> {
         }
         self.k.barrier();
         let (len, mut next) = (self.tile.len, self.butterflies(reader));
-        for Butterfly { slot, rank, points, .. } in &mut next {
+        for Butterfly { slot, rank, column, points, .. } in &mut next {
             let read = |slot, position| {
                 let value = self.shared.load::<Untyped>(exchange.read(slot, position));
                 if part.is_some() { from_real(value.re) } else { value }
             };
             *points = (0..reader.radix).map(|t| read(*slot, *rank + t * (len / reader.radix))).collect();
             if reader.radix == 1 && self.pass.exit.sink == Sink::Untangled {
-                let mirror = index(len) - *rank;
-                points.push(read(*slot, mirror.min(mirror - len)));
+                let (slot, row) = column.mirror(*slot, *rank);
+                points.push(read(slot, row));
             }
         }
         next

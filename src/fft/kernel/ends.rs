@@ -12,6 +12,8 @@ pub enum Source {
     #[default]
     Complex,
     Real,
+    /// A real signal, as `x[2j] + i x[2j + 1]`.
+    Pairs,
     /// The first half of the spectrum of a real signal of this length.
     Hermitian(usize),
     /// The first half of a real signal's spectrum, combined on loading into the spectrum of `x[2j] + i x[2j + 1]`,
@@ -77,7 +79,7 @@ impl Parameters {
             (pass.limits.real, pass.limits.real.complex(), pass.tables());
         let x = Array::buffer(if pass.entry.source == Source::Real { real } else { complex }, false);
         let y = Array::buffer(if pass.exit.sink == Sink::Real { real } else { complex }, true);
-        let weights = if pass.exit.sink == Sink::Untangled { complex } else { real };
+        let weights = if pass.entry.source == Source::Pairs { complex } else { real };
         let [window, chirp, response] = [(has_window, weights), (has_chirp, complex), (has_response, complex)]
             .map(|(is_used, dtype)| is_used.then(|| Array::buffer(dtype, false)));
         let scale = Real::parameter(element::kind(real));
@@ -102,6 +104,8 @@ pub struct Column<'p> {
     pass: &'p Pass,
     outer: Index,
     inner: Index,
+    number: Index,
+    /// The position of its first point. This is its number, unless the pass pairs its columns.
     pub rank: Index,
     exists: Mask,
 }
@@ -109,20 +113,30 @@ pub struct Column<'p> {
 impl<'p> Column<'p> {
     /// A column past the last reads the last, so that the loads need no branch and can all be in flight together.
     pub fn new(given: &'p Parameters, pass: &'p Pass, number: Index) -> Self {
-        let per_line = pass.total / pass.len;
+        let per_line = pass.columns();
         let (exists, number) = (number.lt(given.columns), number.min(given.columns - 1));
         let divide = |number: Index| {
             let quotient = Expr::word(number.re / given.inner.re);
             (quotient, number - quotient * given.inner)
         };
-        let (outer, inner, rank) = if pass.interleaved {
+        let (outer, inner, number) = if pass.interleaved {
             let (rest, inner) = divide(number);
             (rest / per_line, inner, rest % per_line)
         } else {
             let (outer, inner) = if pass.nested { divide(number / per_line) } else { (number / per_line, index(0)) };
             (outer, inner, number % per_line)
         };
-        Self { given, pass, outer, inner, rank, exists }
+        let column = Self { given, pass, outer, inner, number, rank: number, exists };
+        if pass.pairs_columns() { column.paired() } else { column }
+    }
+
+    /// Ranks `r` and `done - r` are neighbours. The first pair has the ranks that are their own mirrors: 0, and
+    /// `done / 2` if that is whole.
+    fn paired(self) -> Self {
+        let (number, done) = (self.number, self.pass.done);
+        let far = number.eq(1).select(index(done / 2), index(done) - number / 2);
+        let rank = Expr::word((number & 1).lt(1).select(number / 2, far).re.at_most(done as u32 - 1));
+        Self { rank, exists: if done % 2 == 0 { self.exists } else { self.exists & number.ne(1) }, ..self }
     }
 
     fn address(self, [outer, second]: [Index; 2], position: Index) -> Index {
@@ -151,7 +165,7 @@ impl<'p> Column<'p> {
             return from_real(self.given.scale.literal(0.0));
         }
         let value = match entry.source {
-            Source::Complex | Source::Real => self.fetch(position),
+            Source::Complex | Source::Real | Source::Pairs => self.fetch(position),
             Source::Hermitian(len) => {
                 let value = self.fetch(position.min(index(len) - position));
                 // NumPy ignores the imaginary parts of the two points that are their own mirrors.
@@ -187,6 +201,12 @@ impl<'p> Column<'p> {
         let guard = if exit.cut { guard & self.exists & position.lt(given.kept) } else { guard & self.exists };
         let value = value.cast_to::<Untyped>(given.y.dtype);
         given.y.store_packet(self.address(given.y_strides, position), &[value], guard);
+    }
+
+    /// The slot and the row at which a block has point `-k`, if point `k` is at these.
+    pub fn mirror(self, slot: Index, row: Index) -> (Index, Index) {
+        let far = index(self.pass.len) - row - self.number.min(1);
+        (self.number.lt(2).select(slot, slot ^ 1), far.min(far - self.pass.len))
     }
 
     /// Point `k` of the spectrum of a real `x`, from points `k` and `-k` of the spectrum of `x[2j] + i x[2j + 1]`.

@@ -60,7 +60,7 @@ impl Pass {
             let kernel = print::kernel(&self.code(&tile)?, stream.capabilities())?;
             Ok(Arc::new(Loaded { kernel, per_block: tile.columns }))
         })?;
-        let columns = x.shape()[0] * x.shape()[1] * (self.total / self.len);
+        let columns = x.shape()[0] * x.shape()[1] * self.columns();
         let extents = [columns, x.shape()[1], x.shape()[2], y.shape()[2]];
         let strides = [x, &*y].map(|view| [view.strides()[0], view.strides()[1 + usize::from(self.interleaved)]]);
         let [chirp, response] = [0, 1].map(|table| operands.convolution.map(|tables| &tables[table]));
@@ -130,7 +130,8 @@ mod tests {
         let tangled = Pass { entry: Entry { source: Source::Tangled, ..Entry::default() }, ..whole(60, false) };
         let untangled = Pass { exit: Exit { sink: Sink::Untangled, ..Exit::default() }, ..whole(64, false) };
         let (long, prime) = (whole(1 << 14, true).split(), whole(37, false).by_convolution(80));
-        for pass in [vec![tangled, untangled], long, prime].concat() {
+        let paired = Pass { total: 1 << 15, ..untangled }.split();
+        for pass in [vec![tangled, untangled], long, prime, paired].concat() {
             assert!(translates(&print::kernel(&pass.code(&pass.tile()).unwrap(), &modern_device()).unwrap()));
         }
     }

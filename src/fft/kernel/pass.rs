@@ -7,6 +7,10 @@ use super::ends::{Entry, Exit, Sink};
 use super::tile::{Demand, Limits, Tile};
 use crate::fft::lengths;
 
+/// A pass that untangles needs many columns in a block, so they must be short. Past the longest, another pass is cheaper.
+const BEST_UNTANGLED: usize = 128;
+const LONGEST_UNTANGLED: usize = 1024;
+
 /// What a block does with a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Method {
@@ -56,7 +60,15 @@ impl Pass {
         let strided = self.limits.longest_strided();
         match self.total <= if self.interleaved { strided } else { self.limits.points() } {
             true => vec![self.total],
-            false => lengths::split(self.total, strided),
+            false => self.strided_radices(self.total),
+        }
+    }
+
+    fn strided_radices(&self, n: usize) -> Vec<usize> {
+        let longest = self.limits.longest_strided();
+        match self.exit.sink {
+            Sink::Untangled => lengths::split_ending_short(n, longest.min(LONGEST_UNTANGLED), BEST_UNTANGLED),
+            _ => lengths::split(n, longest),
         }
     }
 
@@ -67,6 +79,16 @@ impl Pass {
             Some(Self { len, done: std::mem::replace(done, *done * len), entry, exit, ..self })
         };
         radices.iter().scan(1, pass).collect()
+    }
+
+    /// Whether neighbouring columns are each other's mirrors, so that a block has both ends of the spectrum.
+    pub fn pairs_columns(&self) -> bool {
+        self.exit.sink == Sink::Untangled && self.done > 1
+    }
+
+    /// The columns that a line is counted as. An odd number has a spare one, to make pairs.
+    pub fn columns(&self) -> usize {
+        if self.pairs_columns() { self.done.next_multiple_of(2) } else { self.total / self.len }
     }
 
     /// How far apart a column's results are stored.

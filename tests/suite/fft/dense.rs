@@ -82,7 +82,10 @@ where
 }
 
 fn real_lengths_match_both_ways(target: &Target) -> Outcome {
-    for_each_case(target, 51, [1, 2, 3, 4, 6, 15, 16, 74, 148, 400, 1001, 4096, 32_768, 96_000], real::<f32, C32>)
+    let short = [1, 2, 3, 4, 6, 15, 16, 74, 148, 400, 1001, 4096, 32_768];
+    // The last pass of a long line has an even or an odd number of columns, after one pass or two.
+    let long = [96_000, 2 * 19_683, 2 * 17_usize.pow(5), 2 * 10_007];
+    for_each_case(target, 51, short.into_iter().chain(long), real::<f32, C32>)
 }
 
 fn double_precision_matches(target: &Target) -> Outcome {
@@ -90,7 +93,7 @@ fn double_precision_matches(target: &Target) -> Outcome {
     for_each_case(target, 52, [7, 256, 1000, 1009, 8192, 60_000], |stream, rng, len| {
         complex::<C64>(stream, rng, 3, len)
     })?;
-    for_each_case(target, 52, [9, 512], real::<f64, C64>)
+    for_each_case(target, 52, [9, 512, 40_000], real::<f64, C64>)
 }
 
 fn random_axes_lengths_and_views_follow_numpy(target: &Target) -> Outcome {

@@ -51,16 +51,22 @@ fn windows_follow_their_formulas(target: &Target) -> Outcome {
 
 fn frames_match_the_host(target: &Target) -> Outcome {
     fn run<T: Float + Sample<Real = f32, Complex = C32>>(target: &Target) -> Outcome {
-        for_each_case(target, 57, [(400, 160), (64, 7), (37, 50)], |stream, rng, (len, hop)| {
-            let (x, window) = (Array::<T>::random(rng, &[2, 3, 1500]), Array::<f32>::random(rng, &[len]));
+        // The long frames take two passes.
+        let frames = [(400, 160), (64, 7), (37, 50), (40_000, 600)];
+        for_each_case(target, 57, frames, |stream, rng, (len, hop)| {
+            let samples = len + 1100;
+            let (x, window) = (Array::<T>::random(rng, &[2, 3, samples]), Array::<f32>::random(rng, &[len]));
             let frame = |samples: &[C64]| {
                 samples.iter().zip(&window.values).map(|(x, &w)| x * f64::from(w)).collect::<Vec<_>>()
             };
-            let values =
-                widen(&x).values.chunks(1500).flat_map(|row| row.windows(len).step_by(hop).flat_map(frame)).collect();
-            let spectra = forward(&Array { values, shape: vec![2, 3, (1500 - len) / hop + 1, len] }, 3);
+            let values = widen(&x)
+                .values
+                .chunks(samples)
+                .flat_map(|row| row.windows(len).step_by(hop).flat_map(frame))
+                .collect();
+            let spectra = forward(&Array { values, shape: vec![2, 3, (samples - len) / hop + 1, len] }, 3);
             let wanted = map_lines(&spectra, 3, if T::DTYPE.is_complex() { len } else { len / 2 + 1 }, |_| {});
-            let x = if len == 400 { x.upload(stream)? } else { x.upload_strided(rng, stream)? };
+            let x = if len >= 400 { x.upload(stream)? } else { x.upload_strided(rng, stream)? };
             assert_matches(stream, &fft::stft(stream, &x, &window.upload(stream)?, hop)?, &wanted, &format!("{len}"))
         })
     }
