@@ -30,6 +30,14 @@ pub fn padded(least: usize) -> usize {
     [1, 2, 4, 8, 9, 10, 12, 14].into_iter().map(|units| units * unit).find(|&n| n >= least).unwrap_or(16 * unit)
 }
 
+/// A factor of `n` that has all its large primes, and whose Bluestein convolution has at most `longest` points. Of
+/// those, it is the one that shares the points most evenly with the other factor.
+pub fn rough_factor(n: usize, longest: usize) -> Option<usize> {
+    let rough: usize = prime_factors(n).into_iter().filter(|&factor| factor > LARGEST_RADIX).product();
+    let multiples = (rough..n).step_by(rough).take_while(|&factor| padded(2 * factor) <= longest);
+    multiples.filter(|&factor| n.is_multiple_of(factor)).min_by_key(|&factor| padded(2 * factor).max(n / factor))
+}
+
 /// The fewest factors of at most `longest` that make a smooth `n`, as even as they can be.
 pub fn split(n: usize, longest: usize) -> Vec<usize> {
     (1..).find_map(|count| split_into(n, count, longest.max(LARGEST_RADIX))).expect("its primes are such factors")
@@ -82,6 +90,19 @@ mod tests {
             let factors = split_ending_short(n, 100, 16);
             assert!(factors.iter().product::<usize>() == n && factors.iter().all(|&factor| factor <= 100), "{n}");
             assert_eq!(factors.len(), split(n, 100).len(), "{n}");
+        }
+    }
+
+    #[test]
+    fn a_rough_factor_leaves_a_smooth_one() {
+        assert_eq!(
+            [373 * 384, 67 * 4096, 4099 * 8, 37].map(|n| rough_factor(n, 4096)),
+            [Some(373), Some(268), None, None]
+        );
+        for n in (2..40_000).filter(|&n| !is_smooth(n)) {
+            let is_sound =
+                |factor| n % factor == 0 && factor < n && is_smooth(n / factor) && padded(2 * factor) <= 1024;
+            assert!(rough_factor(n, 1024).is_none_or(is_sound), "{n}");
         }
     }
 }

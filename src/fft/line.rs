@@ -36,6 +36,8 @@ pub struct Line {
     scale: f64,
     /// For a length with a large prime factor: Bluestein's chirp, and its spectrum.
     convolution: Option<[Tensor; 2]>,
+    /// The radix of the first pass, if its columns are convolved, and not the whole line.
+    rough: Option<usize>,
     /// The complex transform of half the length, if this real transform runs through [`halved`].
     half: Option<Box<Self>>,
 }
@@ -49,8 +51,10 @@ impl Line {
             )));
         }
         let limits = Limits::new(stream.capabilities(), real);
-        let mut line = Self { limits, kind, len, scale, convolution: None, half: None };
+        let rough = rough_radix(limits, kind, len);
+        let mut line = Self { limits, kind, len, scale, convolution: None, rough, half: None };
         if !lengths::is_smooth(len) {
+            let len = rough.unwrap_or(len);
             let (total, key) = (lengths::padded(2 * len), ("chirp", [len as u64, 0]));
             let chirp = kernel::table(stream, key, real.complex(), total, |place| tables::chirp(place, len))?;
             let response =
@@ -64,11 +68,11 @@ impl Line {
     pub fn for_rows(stream: &Stream, real: DType, kind: Kind, len: usize, scale: f64) -> Result<Self> {
         let limits = Limits::new(stream.capabilities(), real);
         let can_halve = kind == Kind::RealForward && len.is_multiple_of(2) && (1..=MAX_LEN).contains(&len);
-        if !can_halve || lengths::is_smooth(len) {
+        if !can_halve || lengths::is_smooth(len) || rough_radix(limits, kind, len).is_some() {
             return Self::new(stream, real, kind, len, scale);
         }
         let half = Some(Box::new(Self::new(stream, real, Kind::Forward, len / 2, scale)?));
-        Ok(Self { limits, kind, len, scale, convolution: None, half })
+        Ok(Self { limits, kind, len, scale, convolution: None, rough: None, half })
     }
 
     /// `x` is cut or padded with zeros along `axis`. A window is contiguous, real, and of the line's length.
@@ -154,9 +158,10 @@ impl Line {
             },
         };
 
-        if let Some([chirp, _]) = &self.convolution {
+        if let (Some([chirp, _]), None) = (&self.convolution, self.rough) {
             return self.launch(stream, &whole.by_convolution(chirp.len()), x, y, window);
         }
+        let split = |pass: Pass| self.rough.map_or_else(|| pass.split(), |first| pass.split_after(first));
 
         // A real signal of even length is a complex one of half the length, which halves the work.
         let half = self.len / 2;
@@ -165,15 +170,15 @@ impl Line {
             if self.kind == Kind::RealInverse {
                 (pass.entry.source, pass.exit.sink) = (Source::Tangled, Sink::Complex);
                 let pairs = in_pairs(y).expect("a new tensor is aligned").layout().clone();
-                return y.with_view_as(x.dtype(), pairs, |y| self.launch(stream, &pass.split(), x, y, None));
+                return y.with_view_as(x.dtype(), pairs, |y| self.launch(stream, &split(pass), x, y, None));
             }
             let window = window.map_or(Some(None), |window| in_pairs(window).map(Some));
             if let (Kind::RealForward, Some(x), Some(window)) = (self.kind, in_pairs(x), window) {
                 (pass.entry.source, pass.exit.sink, pass.exit.cut) = (Source::Pairs, Sink::Untangled, false);
-                return self.launch(stream, &pass.split(), &x, y, window.as_ref());
+                return self.launch(stream, &split(pass), &x, y, window.as_ref());
             }
         }
-        self.launch(stream, &whole.split(), x, y, window)
+        self.launch(stream, &split(whole), x, y, window)
     }
 
     fn launch(
@@ -206,6 +211,15 @@ impl Line {
         }
         Ok(())
     }
+}
+
+/// A line whose convolution fits no block would cross memory three times at over twice its length. It is cheaper to
+/// convolve the short columns of one pass, if such a pass can take all the large primes.
+fn rough_radix(limits: Limits, kind: Kind, len: usize) -> Option<usize> {
+    let is_halved = matches!(kind, Kind::RealForward | Kind::RealInverse) && len.is_multiple_of(2);
+    let points = if is_halved { len / 2 } else { len };
+    let is_long = !lengths::is_smooth(points) && lengths::padded(2 * points) > limits.points();
+    is_long.then(|| lengths::rough_factor(points, limits.longest_strided()))?
 }
 
 /// The most bytes that a pass can address in one tensor.

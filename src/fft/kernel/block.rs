@@ -6,7 +6,7 @@
 use super::butterfly;
 use super::ends::{Column, Parameters, Sink};
 use super::exchange::{Exchange, locate};
-use super::pass::Pass;
+use super::pass::{Method, Pass};
 use super::roots::{Index, Point, from_real, index, least};
 use super::tile::{Stage, Tile};
 use crate::error::Result;
@@ -102,10 +102,13 @@ impl Block<'_> {
     }
 
     fn load(&self, stage: Stage) -> Vec<Butterfly<'_>> {
-        let Pass { total, len, done, .. } = *self.pass;
+        let Pass { total, len, done, method, .. } = *self.pass;
         let (mut held, apart) = (self.butterflies(stage), self.tile.len / stage.radix);
         for Butterfly { rank, column, points, .. } in &mut held {
-            let load = |row: Index| column.load(column.rank + row * (total / len));
+            let load = |row: Index| {
+                let point = column.load(column.rank + row.min(len - 1) * (total / len));
+                if method == Method::Bluestein { row.lt(len).select(point * column.chirp(row), 0) } else { point }
+            };
             *points = (0..stage.radix).map(|t| load(*rank + t * apart)).collect();
         }
         for Butterfly { rank, column, points, .. } in &mut held {
@@ -159,10 +162,10 @@ impl Block<'_> {
     }
 
     fn filter(&self, Butterfly { rank, column, points, .. }: &mut Butterfly<'_>, stage: Stage) {
-        let Pass { total, len, .. } = *self.pass;
+        let Pass { total, len, method, .. } = *self.pass;
         for (t, point) in points.iter_mut().enumerate() {
             let row = *rank + t * (self.tile.len / stage.radix);
-            let position = column.rank + row * (total / len);
+            let position = if method == Method::Bluestein { row } else { column.rank + row * (total / len) };
             *point = column.filter(position, *point);
         }
     }
@@ -170,7 +173,7 @@ impl Block<'_> {
     /// What a butterfly of the last stage stores.
     fn results<'p>(&self, butterfly: &Butterfly<'p>) -> Vec<Output<'p>> {
         let &Butterfly { rank, exists, column, ref points, .. } = butterfly;
-        let (Pass { total, len, exit, .. }, stride) = (*self.pass, self.pass.store_stride());
+        let (Pass { total, len, exit, method, .. }, stride) = (*self.pass, self.pass.store_stride());
         if exit.sink == Sink::Untangled {
             let (k, near) = (column.rank + rank * stride, points[0]);
             let own = Output { column, position: k, value: column.untangle(k, [near, points[1]]), guard: exists };
@@ -187,10 +190,11 @@ impl Block<'_> {
             let row = rank + t * (self.tile.len / points.len());
             let output = Output { column, position: first + row * stride, value, guard: exists };
             // Only the start of a convolution is wanted.
-            if !exit.chirped {
-                return Some(output);
-            }
-            let (at, end) = (output.position, total / 2);
+            let (at, end) = match method {
+                Method::Bluestein => (row, len),
+                _ if exit.chirped => (output.position, total / 2),
+                _ => return Some(output),
+            };
             let dechirped =
                 || Output { value: value.conjugate() * column.chirp(at), guard: exists & at.lt(end), ..output };
             (least(at) < end).then(dechirped)

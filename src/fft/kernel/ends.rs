@@ -92,7 +92,7 @@ impl Parameters {
 impl Pass {
     /// Whether it reads a window, Bluestein's chirp, and that chirp's spectrum.
     pub fn tables(&self) -> [bool; 3] {
-        let has_chirp = self.entry.chirped || self.exit.chirped;
+        let has_chirp = self.entry.chirped || self.exit.chirped || self.method == Method::Bluestein;
         [self.entry.windowed, has_chirp, self.method != Method::Direct]
     }
 }

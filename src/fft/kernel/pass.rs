@@ -18,6 +18,8 @@ pub enum Method {
     /// The middle of a line's convolution. The last pass of the transform leaves a block the points that the first pass
     /// of the inverse needs, so one kernel does both, and filters between them.
     ThereAndBack,
+    /// The column has a large prime factor, and takes a Bluestein convolution of its own. Only a first pass does this.
+    Bluestein,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +42,14 @@ impl Pass {
     /// A whole transform of a smooth length, in as many passes as that needs.
     pub fn split(self) -> Vec<Self> {
         self.in_radices(&self.radices())
+    }
+
+    /// A whole transform whose large prime factors are all in the radix `first`.
+    pub fn split_after(self, first: usize) -> Vec<Self> {
+        let later = self.strided_radices(self.total / first);
+        let mut passes = self.in_radices(&[vec![first], later].concat());
+        passes[0].method = Method::Bluestein;
+        passes
     }
 
     /// A whole transform as Bluestein's convolution, of `total` points.
@@ -98,7 +108,7 @@ impl Pass {
 
     pub fn tile(&self) -> Tile {
         let demand = Demand {
-            len: self.len,
+            len: if self.method == Method::Bluestein { lengths::padded(2 * self.len) } else { self.len },
             loads_across: self.interleaved || self.len < self.total,
             stores_across: self.interleaved || self.store_stride() > 1,
             untangles: self.exit.sink == Sink::Untangled,

@@ -13,6 +13,7 @@ cases![
     short_lengths_match,
     mixed_and_prime_lengths_match,
     long_lengths_match,
+    long_lengths_with_a_large_prime_match,
     real_lengths_match_both_ways,
     double_precision_matches,
     random_axes_lengths_and_views_follow_numpy,
@@ -50,6 +51,11 @@ fn long_lengths_match(target: &Target) -> Outcome {
     sweep(target, [32_768, 44_100, 65_537, 1 << 20, 17_usize.pow(5), 1_000_003].into_iter().chain(longest))
 }
 
+fn long_lengths_with_a_large_prime_match(target: &Target) -> Outcome {
+    // A first pass takes the prime alone, with small factors, or with another prime. Two passes follow the last of these.
+    sweep(target, [373 * 384, 1021 * 15, 37 * 1024, 37 * 41 * 9, 997 * 17 * 17 * 17])
+}
+
 /// The signal of `len` points whose spectrum starts with the lines of `x`, with no normalisation.
 fn real_inverse(x: &Array<C64>, axis: usize, len: usize) -> Array<C64> {
     let mirrored = map_lines(x, axis, len, |line| {
@@ -83,24 +89,24 @@ where
 
 fn real_lengths_match_both_ways(target: &Target) -> Outcome {
     let short = [1, 2, 3, 4, 6, 15, 16, 74, 148, 400, 1001, 4096, 32_768];
-    // The last pass of a long line has an even or an odd number of columns, after one pass or two.
-    let long = [96_000, 2 * 19_683, 2 * 17_usize.pow(5), 2 * 10_007];
+    // The last pass of a long line has an even or an odd number of columns, after one pass or two, or after a prime.
+    let long = [96_000, 2 * 19_683, 2 * 17_usize.pow(5), 2 * 373 * 48, 373 * 45, 2 * 10_007];
     for_each_case(target, 51, short.into_iter().chain(long), real::<f32, C32>)
 }
 
 fn double_precision_matches(target: &Target) -> Outcome {
     skip_unless(target.open()?.info().capabilities.supports(DType::F64), "the device has no f64")?;
-    for_each_case(target, 52, [7, 256, 1000, 1009, 8192, 60_000], |stream, rng, len| {
+    for_each_case(target, 52, [7, 256, 1000, 1009, 8192, 60_000, 67 * 160], |stream, rng, len| {
         complex::<C64>(stream, rng, 3, len)
     })?;
     for_each_case(target, 52, [9, 512, 40_000], real::<f64, C64>)
 }
 
 fn random_axes_lengths_and_views_follow_numpy(target: &Target) -> Outcome {
-    for_each_case(target, 53, 0..28, |stream, rng, round| {
+    for_each_case(target, 53, 0..32, |stream, rng, round| {
         let mut shape: Vec<usize> = (0..rng.usize(1..=4)).map(|_| [1, 2, 5, 8, 12, 37][rng.usize(..6)]).collect();
         if round >= 24 {
-            shape = vec![2, [6000, 4099, 8192, 640][round % 4], 3];
+            shape = vec![2, [6000, 4099, 8192, 640, 37 * 256, 67 * 135, 37 * 512, 41 * 240][round - 24], 3];
         }
         let mut axes: Vec<usize> = (0..shape.len()).collect();
         rng.shuffle(&mut axes);

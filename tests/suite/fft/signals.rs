@@ -52,7 +52,7 @@ fn windows_follow_their_formulas(target: &Target) -> Outcome {
 fn frames_match_the_host(target: &Target) -> Outcome {
     fn run<T: Float + Sample<Real = f32, Complex = C32>>(target: &Target) -> Outcome {
         // The long frames take two passes.
-        let frames = [(400, 160), (64, 7), (37, 50), (40_000, 600)];
+        let frames = [(400, 160), (64, 7), (37, 50), (40_000, 600), (37 * 512, 600)];
         for_each_case(target, 57, frames, |stream, rng, (len, hop)| {
             let samples = len + 1100;
             let (x, window) = (Array::<T>::random(rng, &[2, 3, samples]), Array::<f32>::random(rng, &[len]));
