@@ -15,6 +15,7 @@ cases![
     long_lengths_match,
     long_lengths_with_a_large_prime_match,
     real_lengths_match_both_ways,
+    random_lengths_match_in_little_shared_memory,
     double_precision_matches,
     random_axes_lengths_and_views_follow_numpy,
     batches_cross_a_binding,
@@ -92,6 +93,25 @@ fn real_lengths_match_both_ways(target: &Target) -> Outcome {
     // The last pass of a long line has an even or an odd number of columns, after one pass or two, or after a prime.
     let long = [96_000, 2 * 19_683, 2 * 17_usize.pow(5), 2 * 373 * 48, 373 * 45, 2 * 10_007];
     for_each_case(target, 51, short.into_iter().chain(long), real::<f32, C32>)
+}
+
+fn random_lengths_match_in_little_shared_memory(target: &Target) -> Outcome {
+    // A block holds few points here, so that short lines take every method of a long one.
+    let stream = &target.open_with(|builder| builder.max_shared_memory(16 << 10))?.stream()?;
+    let (rng, has_f64) = (&mut Rng::with_seed(59), stream.engine().info().capabilities.supports(DType::F64));
+    for round in 0..9 {
+        let mut len = [1, 1, 37, 101, 509, 37 * 41][rng.usize(..6)];
+        let least = rng.usize(2000..12_000);
+        while len < least {
+            len *= [2, 2, 3, 5, 7, 13][rng.usize(..6)];
+        }
+        match round % 3 {
+            0 => complex::<C32>(stream, rng, 3, len),
+            1 if has_f64 => real::<f64, C64>(stream, rng, 2 * len),
+            _ => real::<f32, C32>(stream, rng, 2 * len),
+        }?;
+    }
+    Ok(())
 }
 
 fn double_precision_matches(target: &Target) -> Outcome {
