@@ -54,7 +54,7 @@ fn frames_match_the_host(target: &Target) -> Outcome {
         // The long frames take two passes.
         let frames = [(400, 160), (64, 7), (37, 50), (40_000, 600), (37 * 512, 600)];
         for_each_case(target, 57, frames, |stream, rng, (len, hop)| {
-            let samples = len + 1100;
+            let samples = (len + 1100).max(1500);
             let (x, window) = (Array::<T>::random(rng, &[2, 3, samples]), Array::<f32>::random(rng, &[len]));
             let frame = |samples: &[C64]| {
                 samples.iter().zip(&window.values).map(|(x, &w)| x * f64::from(w)).collect::<Vec<_>>()
