@@ -161,7 +161,7 @@ impl Line {
         if let (Some([chirp, _]), None) = (&self.convolution, self.rough) {
             return self.launch(stream, &whole.by_convolution(chirp.len()), x, y, window);
         }
-        let split = |pass: Pass| self.rough.map_or_else(|| pass.split(), |first| pass.split_after(first));
+        let split = |pass: Pass| self.rough.map_or_else(|| pass.split(), |first| pass.split_with_rough_radix(first));
 
         // A real signal of even length is a complex one of half the length, which halves the work.
         let half = self.len / 2;

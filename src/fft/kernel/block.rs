@@ -1,7 +1,8 @@
 //! The kernel of one pass.
 //!
 //! A block takes a tile of columns, and transforms each in stages of small radices, with the points in registers and an
-//! exchange through shared memory between stages. Each point is read once and written once, so memory bounds the speed.
+//! exchange through shared memory between stages. Each point is read once and written once, so memory bounds the speed
+//! of a pass that does not convolve.
 
 use super::butterfly;
 use super::ends::{Column, Parameters, Sink};

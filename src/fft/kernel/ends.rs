@@ -44,7 +44,7 @@ pub struct Entry {
 /// What happens to a point as it is stored, in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Exit {
-    /// Whether it ends a Bluestein convolution.
+    /// Whether the point is multiplied by the chirp, which ends a Bluestein convolution of the line.
     pub chirped: bool,
     pub conjugated: bool,
     pub scaled: bool,
@@ -104,8 +104,9 @@ pub struct Column<'p> {
     pass: &'p Pass,
     outer: Index,
     inner: Index,
+    /// The column's place in the order in which blocks take a line's columns.
     number: Index,
-    /// The position of its first point. This is its number, unless the pass pairs its columns.
+    /// The position of the column's first point. This is `number`, unless the pass pairs its columns.
     pub rank: Index,
     exists: Mask,
 }

@@ -130,7 +130,7 @@ mod tests {
         let tangled = Pass { entry: Entry { source: Source::Tangled, ..Entry::default() }, ..whole(60, false) };
         let untangled = Pass { exit: Exit { sink: Sink::Untangled, ..Exit::default() }, ..whole(64, false) };
         let (long, prime) = (whole(1 << 14, true).split(), whole(37, false).by_convolution(80));
-        let rough = Pass { total: 37 * 512, ..untangled }.split_after(74);
+        let rough = Pass { total: 37 * 512, ..untangled }.split_with_rough_radix(74);
         for pass in [vec![tangled, untangled], long, prime, rough].concat() {
             assert!(translates(&print::kernel(&pass.code(&pass.tile()).unwrap(), &modern_device()).unwrap()));
         }

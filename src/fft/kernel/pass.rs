@@ -7,8 +7,9 @@ use super::ends::{Entry, Exit, Sink};
 use super::tile::{Demand, Limits, Tile};
 use crate::fft::lengths;
 
-/// A pass that untangles needs many columns in a block, so they must be short. Past the longest, another pass is cheaper.
+/// The radix wanted for a pass that untangles. Short columns let a block take many, which lengthens its runs of stores.
 const BEST_UNTANGLED: usize = 128;
+/// The largest radix in a transform that ends by untangling. Past this, one more pass is cheaper.
 const LONGEST_UNTANGLED: usize = 1024;
 
 /// What a block does with a column.
@@ -17,7 +18,7 @@ pub enum Method {
     Direct,
     /// The middle of a line's convolution. The last pass of the transform leaves a block the points that the first pass
     /// of the inverse needs, so one kernel does both, and filters between them.
-    ThereAndBack,
+    ForwardAndInverse,
     /// The column has a large prime factor, and takes a Bluestein convolution of its own. Only a first pass does this.
     Bluestein,
 }
@@ -45,7 +46,7 @@ impl Pass {
     }
 
     /// A whole transform whose large prime factors are all in the radix `first`.
-    pub fn split_after(self, first: usize) -> Vec<Self> {
+    pub fn split_with_rough_radix(self, first: usize) -> Vec<Self> {
         let later = self.strided_radices(self.total / first);
         let mut passes = self.in_radices(&[vec![first], later].concat());
         passes[0].method = Method::Bluestein;
@@ -58,12 +59,12 @@ impl Pass {
         let exit = Exit { chirped: true, cut: true, ..self.exit };
         let whole = Self { total, len: total, entry, exit, ..self };
         let mut radices = whole.radices();
-        let mut there = Self { exit: Exit::default(), ..whole }.in_radices(&radices);
+        let mut forward = Self { exit: Exit::default(), ..whole }.in_radices(&radices);
         radices.reverse();
-        let mut back = Self { entry: Entry::default(), ..whole }.in_radices(&radices);
-        let last = there.pop().expect("a transform has a pass");
-        back[0] = Self { method: Method::ThereAndBack, exit: back[0].exit, ..last };
-        [there, back].concat()
+        let mut inverse = Self { entry: Entry::default(), ..whole }.in_radices(&radices);
+        let last = forward.pop().expect("a transform has a pass");
+        inverse[0] = Self { method: Method::ForwardAndInverse, exit: inverse[0].exit, ..last };
+        [forward, inverse].concat()
     }
 
     fn radices(&self) -> Vec<usize> {
@@ -96,14 +97,14 @@ impl Pass {
         self.exit.sink == Sink::Untangled && self.done > 1
     }
 
-    /// The columns that a line is counted as. An odd number has a spare one, to make pairs.
+    /// The number of columns in a line. A pass that pairs them rounds it up to even.
     pub fn columns(&self) -> usize {
         if self.pairs_columns() { self.done.next_multiple_of(2) } else { self.total / self.len }
     }
 
     /// How far apart a column's results are stored.
     pub fn store_stride(&self) -> usize {
-        if self.method == Method::ThereAndBack { 1 } else { self.done }
+        if self.method == Method::ForwardAndInverse { 1 } else { self.done }
     }
 
     pub fn tile(&self) -> Tile {

@@ -15,7 +15,7 @@ pub fn index(value: usize) -> Index {
     Expr::constant(value as u32)
 }
 
-/// A bound that is known as the kernel is written, so that work past it can be left out.
+/// A lower bound on an index, known when the kernel is generated. It shows which loads and stores can be left out.
 pub fn least(index: Index) -> usize {
     index.re.bounds().0 as usize
 }

@@ -161,9 +161,9 @@ fn column_choices(limits: Limits, demand: Demand) -> Vec<usize> {
     if demand.loads_across {
         // The bytes of each row to take if the tile stays within `cheap` points, and the bytes to take if they fit at all.
         let (run, cheap, least_run) = match demand {
-            // Arithmetic bounds it, and small blocks wait less at their many barriers.
+            // A convolution is compute-bound, and small blocks wait less at its many barriers.
             Demand { convolves: true, .. } => (128, 4096, 32),
-            // It stores each row as two runs, which start anywhere, and a partly written sector is slow.
+            // Paired columns store each row as two unaligned runs, and a partly written sector is slow.
             Demand { untangles: true, .. } => (512, 8192, 256),
             _ => (128, 8192, 64),
         };
@@ -171,8 +171,8 @@ fn column_choices(limits: Limits, demand: Demand) -> Vec<usize> {
         let wanted = fitting(2048).max(run.min(fitting(cheap))).max(least_run.min(fitting(usize::MAX)));
         let columns = 1 << wanted.ilog2();
         // With no room for padding, all of a tile's columns can start in one bank.
-        let is_crammed = columns >= 8 && columns * (demand.len + 1) > limits.shared();
-        return vec![if is_crammed { columns / 2 } else { columns }];
+        let fills_shared = columns >= 8 && columns * (demand.len + 1) > limits.shared();
+        return vec![if fills_shared { columns / 2 } else { columns }];
     }
     // A shader cannot ask for several resident blocks, as PTX can, so its blocks must be small by themselves.
     let most_halves = if limits.is_ptx { 8 } else { 3 };
