@@ -23,6 +23,7 @@ mod support;
 use std::io::Write;
 use std::path::Path;
 use std::sync::RwLock;
+use std::{panic, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use support::{Case, GUARDED, TARGETS, Target};
@@ -136,9 +137,14 @@ fn trial(target: &'static Target, (path, body): Case) -> Trial {
         let is_wanted = !SLOW.iter().any(|ending| path.ends_with(ending))
             || std::env::var("WARPLINE_REQUIRE").is_ok_and(|list| list.contains("slow"));
         let why = "it is slow on a software adapter; run it with WARPLINE_REQUIRE=wgpu,slow";
-        let outcome = target.open().and_then(|engine| support::skip_unless(is_wanted || !engine.info().software, why));
-        let outcome = outcome.and_then(|()| body(target)).and_then(|()| target.check_guards());
-        match outcome {
+        let run = move || {
+            let engine = target.open()?;
+            support::skip_unless(is_wanted || !engine.info().software, why)?;
+            body(target).and_then(|()| target.check_guards())
+        };
+        // The harness does not wait for its threads' destructors, and a driver's can corrupt the heap if they run
+        // during `exit`. A join does wait for them.
+        match thread::spawn(run).join().unwrap_or_else(|payload| panic::resume_unwind(payload)) {
             Ok(()) => Ok(Completion::Completed),
             Err(support::Stop::Missing(why)) if target.is_required() => Err(format!("required, but {why}").into()),
             Err(support::Stop::Missing(why) | support::Stop::Skip(why)) => {
